@@ -140,7 +140,7 @@ impl Parts {
         address: SocketAddr,
     ) -> Result<(Parts, Option<Journal>), Box<dyn Error>> {
         let files = rlimit::increase_nofile_limit(u64::MAX)?;
-        let budget = leak(Budget::new(memory_for_jobs(config), config.limits.disk));
+        let budget = &Budget::new(memory_for_jobs(config), config.limits.disk);
         let store = leak(Store::new(
             config,
             Marks::within(config.limits.memory / MARKS_SHARE),

@@ -119,7 +119,7 @@ impl Ending {
             Ok(Fetched::Streaming) => Ending::Elsewhere,
             Ok(Fetched::Acknowledged) => Ending::Acknowledged,
             Ok(Fetched::Whole(head, body)) => Ending::With(
-                Response::kept(engine.budget, head, body)
+                Response::kept(&engine.budget, head, body)
                     .map(Arc::new)
                     .map_err(|no_room| FailureKind::Overloaded.because(no_room)),
             ),

@@ -32,9 +32,9 @@ pub enum Fetched {
 }
 
 /// A response part way through its body.
-struct Partial {
+struct Partial<'a> {
     head: Parts,
-    spool: Spool,
+    spool: Spool<'a>,
     /// Received, but past the limit of what may be kept.
     excess: Bytes,
     rest: Download,
@@ -45,7 +45,7 @@ struct Transfer<'a> {
     asking: Asking,
     request: &'a Arc<Request>,
     /// Gone once a client has taken it.
-    partial: Option<Partial>,
+    partial: Option<Partial<'a>>,
     /// Why to go on offering it.
     offering: Option<StreamReason>,
     /// False while a body of declared length has sent no byte. It is not offered until it has, since
@@ -75,7 +75,7 @@ pub async fn fetch(
     if route.hook_url.is_some() || route.callback.is_some() {
         let tokens = Box::pin(job.tokens(&request)).await?;
         body = Box::pin(tell_tokens(
-            engine.budget,
+            &engine.budget,
             &request,
             tokens.as_deref(),
             &mut parts,
@@ -125,7 +125,7 @@ pub async fn fetch(
         is_late,
         partial: Some(Partial {
             head,
-            spool: Spool::new(engine.budget, Priority::Movable, expected, route.persist),
+            spool: Spool::new(&engine.budget, Priority::Movable, expected, route.persist),
             excess: Bytes::new(),
             rest,
         }),
@@ -148,7 +148,7 @@ async fn read_acknowledgement(
     let Some(reject_if) = &callback.reject_if else {
         return Fetched::Acknowledged;
     };
-    match place::read(engine.budget, reject_if, "", &head.headers, &body).await {
+    match place::read(&engine.budget, reject_if, "", &head.headers, &body).await {
         Ok(Some(_)) => Fetched::Whole(head, body),
         Ok(None) | Err(_) => Fetched::Acknowledged,
     }

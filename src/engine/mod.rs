@@ -33,8 +33,8 @@ pub use visit::{Promise, Receipt, Visit};
 pub use watcher::Watcher;
 
 use crate::config::{Config, Route};
-use crate::job::{Claim, Failure, FailureKind, JobNumber, Phase, Time};
-use crate::message::{Body, Budget, Kept, Request};
+use crate::job::{Claim, Failure, FailureKind, JobNumber, Medium, Phase, Time};
+use crate::message::{Body, Budget, Kept, Reclaim, Request};
 use crate::metrics::Metrics;
 use crate::store::history::{Archive, Summary};
 use crate::store::redis::Cluster;
@@ -45,7 +45,9 @@ use call::Call;
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Engine {
-    pub budget: &'static Budget,
+    pub budget: Budget,
+    /// The budget holds this only weakly.
+    reclaim: Arc<dyn Reclaim>,
     pub metrics: Metrics,
     upstreams: Upstreams,
     /// With a shared store, this one serves only what that cannot take.
@@ -75,12 +77,13 @@ impl Engine {
     /// It lives as long as the process, which spares every request a shared reference count.
     pub fn start(
         config: &Config,
-        budget: &'static Budget,
+        budget: &Budget,
         store: &'static Store,
         cluster: Option<&'static Cluster>,
     ) -> io::Result<&'static Engine> {
         let engine: &Engine = Box::leak(Box::new(Engine {
-            budget,
+            budget: budget.clone(),
+            reclaim: Arc::new(ReclaimFromStore(store)),
             upstreams: Upstreams::default(),
             metrics: Metrics::new(),
             archive: OnceLock::new(),
@@ -95,7 +98,7 @@ impl Engine {
         }));
         engine.add_routes(config)?;
         store.report_to(engine);
-        budget.reclaim_from(store);
+        budget.reclaim_from(Arc::downgrade(&engine.reclaim));
         tokio::spawn(engine.expire());
         tokio::spawn(engine.tidy());
         Ok(engine)
@@ -213,6 +216,14 @@ impl Engine {
             self.upstreams.close_unused();
             self.store.forget_old_history();
         }
+    }
+}
+
+struct ReclaimFromStore(&'static Store);
+
+impl Reclaim for ReclaimFromStore {
+    fn reclaim(&self, medium: Medium) -> bool {
+        self.0.reclaim(medium)
     }
 }
 

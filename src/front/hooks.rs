@@ -97,7 +97,7 @@ async fn find_by_tracking_id(
     head: &Parts,
     body: &Kept,
 ) -> Result<Callee, Problem> {
-    let (budget, query) = (front.engine.budget, head.uri.query().unwrap_or_default());
+    let (budget, query) = (&front.engine.budget, head.uri.query().unwrap_or_default());
     let malformed =
         |cause: &str| Problem::Malformed(format!("The callback cannot be used: {cause}."));
     let mut problem = None;
@@ -142,7 +142,11 @@ async fn call_back(
     }
     let response = match callee.route.as_ref().map(|it| it.max_response_body) {
         Some(limit) if body.len() > limit => return Err(UploadFault::TooLarge(limit).into()),
-        Some(_) => Some(Arc::new(Response::kept(front.engine.budget, result, body)?)),
+        Some(_) => Some(Arc::new(Response::kept(
+            &front.engine.budget,
+            result,
+            body,
+        )?)),
         None => None,
     };
     let is_safe = front.engine.call_back(callee, response).await;
@@ -162,7 +166,7 @@ pub async fn receive(
         Priority::Promised
     };
     Ok(
-        read_body(front.engine.budget, priority, may_use_disk, upload)
+        read_body(&front.engine.budget, priority, may_use_disk, upload)
             .await?
             .0,
     )

@@ -133,8 +133,12 @@ impl Hop {
         } = *ticket.chain.route;
         let mut upload = self.front.upload(body, max_request_body)?;
         if self.may_be_new() && ticket.is_collected {
-            let read =
-                submit::read_body(self.front.engine.budget, Priority::NewWork, persist, upload);
+            let read = submit::read_body(
+                &self.front.engine.budget,
+                Priority::NewWork,
+                persist,
+                upload,
+            );
             return read
                 .await
                 .map(|(kept, digest)| (Either::Right(kept.into_body()), digest));

@@ -21,7 +21,7 @@ struct Report {
 pub async fn receive(front: &'static Front, callee: &Callee, body: Inbound) -> Result<(), Problem> {
     let body = hooks::receive(front, body, LARGEST_REPORT, false).await?;
     let (progress, _) = body
-        .inspect(front.engine.budget, |it| parse_report(&it))
+        .inspect(&front.engine.budget, |it| parse_report(&it))
         .await?;
     let malformed = |cause| Problem::Malformed(format!("The report cannot be used: {cause}."));
     let reported = front

@@ -75,7 +75,7 @@ pub fn submit(
     };
     let is_whole = upload.is_end_stream() && !route.is_batch;
     if is_whole && !front.engine.is_shared() {
-        let request = describe(front.engine.budget, routing, &head, Default::default())?;
+        let request = describe(&front.engine.budget, routing, &head, Default::default())?;
         return Ok(Box::pin(admit(request, head, cors, browser)?));
     }
     let batch_config = route.is_batch.then(|| config.clone());
@@ -85,7 +85,7 @@ pub fn submit(
                 true => Default::default(),
                 false => receive(front, batch_config, &mut routing, &mut head, upload).await?,
             };
-            let request = describe(front.engine.budget, routing, &head, body)?;
+            let request = describe(&front.engine.budget, routing, &head, body)?;
             if front.engine.is_shared() {
                 let held = Box::pin(hold_shared(
                     front,
@@ -194,7 +194,13 @@ async fn receive(
     // A full store refuses before the client has sent its body for nothing.
     front.engine.budget.admit(0).ok_or(Problem::NoRoom)?;
     let may_use_disk = (batch_config.as_deref()).map_or(routing.route.persist, batch::may_use_disk);
-    let body = read_body(front.engine.budget, Priority::NewWork, may_use_disk, upload).await?;
+    let body = read_body(
+        &front.engine.budget,
+        Priority::NewWork,
+        may_use_disk,
+        upload,
+    )
+    .await?;
     head.headers.insert(CONTENT_LENGTH, body.0.len().into());
     if let Some(config) = batch_config {
         routing.route = batch::check(front, &config, head, &body.0).await?;
@@ -204,7 +210,7 @@ async fn receive(
 }
 
 pub async fn read_body(
-    budget: &'static Budget,
+    budget: &Budget,
     priority: Priority,
     may_use_disk: bool,
     mut upload: Upload,
@@ -220,7 +226,7 @@ pub async fn read_body(
 }
 
 pub fn describe(
-    budget: &'static Budget,
+    budget: &Budget,
     routing: Routing,
     head: &Parts,
     (body, body_digest): (Kept, Fingerprint),

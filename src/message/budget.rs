@@ -3,21 +3,25 @@
 //! New work is refused a little before a limit is reached, which leaves the rest to the results
 //! that were already promised.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
 
 use crate::job::Medium;
 
-pub struct Budget {
+/// A handle: every clone counts against the same limits.
+#[derive(Clone)]
+pub struct Budget(Arc<Meters>);
+
+struct Meters {
     memory: Meter,
     disk: Meter,
     /// Bodies that went to disk only because memory was full. They still count against new work.
-    displaced: AtomicU64,
-    reclaim: OnceLock<&'static dyn Reclaim>,
+    displaced: Arc<AtomicU64>,
+    reclaim: OnceLock<Weak<dyn Reclaim>>,
 }
 
 /// Frees something that may be lost, or returns false if there is nothing.
-pub trait Reclaim: Sync {
+pub trait Reclaim: Send + Sync {
     fn reclaim(&self, medium: Medium) -> bool;
 }
 
@@ -30,46 +34,46 @@ pub enum Priority {
 }
 
 struct Meter {
-    used: AtomicU64,
+    used: Arc<AtomicU64>,
     limit: AtomicU64,
 }
 
 /// Bytes counted as used until this is dropped.
 pub struct Charge {
-    counter: &'static AtomicU64,
+    counter: Arc<AtomicU64>,
     bytes: u64,
 }
 
 impl Budget {
     pub fn new(memory: u64, disk: u64) -> Budget {
         let meter = |limit| Meter {
-            used: AtomicU64::new(0),
+            used: Arc::default(),
             limit: AtomicU64::new(limit),
         };
-        Budget {
+        Budget(Arc::new(Meters {
             memory: meter(memory),
             disk: meter(disk),
-            displaced: AtomicU64::new(0),
+            displaced: Arc::default(),
             reclaim: OnceLock::new(),
-        }
+        }))
     }
 
     /// What is already counted stays, even past a lower limit.
     pub fn set_limits(&self, memory: u64, disk: u64) {
-        self.memory.limit.store(memory, Relaxed);
-        self.disk.limit.store(disk, Relaxed);
+        self.0.memory.limit.store(memory, Relaxed);
+        self.0.disk.limit.store(disk, Relaxed);
     }
 
     pub fn used(&self, medium: Medium) -> u64 {
         self.meter(medium).used.load(Relaxed)
     }
 
-    pub fn reclaim_from(&self, source: &'static dyn Reclaim) {
-        self.reclaim.get_or_init(|| source);
+    pub fn reclaim_from(&self, source: Weak<dyn Reclaim>) {
+        self.0.reclaim.get_or_init(|| source);
     }
 
     /// Evicts what it must to make room, so it must not be called during a store's step.
-    pub fn charge(&'static self, medium: Medium, priority: Priority, bytes: u64) -> Option<Charge> {
+    pub fn charge(&self, medium: Medium, priority: Priority, bytes: u64) -> Option<Charge> {
         let meter = self.meter(medium);
         let fits = |used: u64| {
             let wanted = used.checked_add(bytes)?;
@@ -77,37 +81,39 @@ impl Budget {
         };
         while meter.used.fetch_update(Relaxed, Relaxed, fits).is_err() {
             // Emptying the store would not help a charge that is larger than the limit.
-            if bytes > meter.limit.load(Relaxed) || !self.reclaim.get()?.reclaim(medium) {
+            if bytes > meter.limit.load(Relaxed)
+                || !self.0.reclaim.get()?.upgrade()?.reclaim(medium)
+            {
                 return None;
             }
         }
         Some(Charge {
-            counter: &meter.used,
+            counter: meter.used.clone(),
             bytes,
         })
     }
 
     /// Memory for a new request, unless either limit has been reached.
-    pub fn admit(&'static self, bytes: u64) -> Option<Charge> {
-        if self.disk.used.load(Relaxed) > 0 {
+    pub fn admit(&self, bytes: u64) -> Option<Charge> {
+        if self.0.disk.used.load(Relaxed) > 0 {
             self.charge(Medium::Disk, Priority::NewWork, 0)?;
         }
         self.charge(Medium::Memory, Priority::NewWork, bytes)
     }
 
     /// For what an earlier process promised, perhaps under higher limits.
-    pub fn overdraw(&'static self, medium: Medium, bytes: u64) -> Charge {
+    pub fn overdraw(&self, medium: Medium, bytes: u64) -> Charge {
         Charge::force(&self.meter(medium).used, bytes)
     }
 
-    pub(super) fn displace(&'static self, bytes: u64) -> Charge {
-        Charge::force(&self.displaced, bytes)
+    pub(super) fn displace(&self, bytes: u64) -> Charge {
+        Charge::force(&self.0.displaced, bytes)
     }
 
     fn meter(&self, medium: Medium) -> &Meter {
         match medium {
-            Medium::Memory => &self.memory,
-            Medium::Disk => &self.disk,
+            Medium::Memory => &self.0.memory,
+            Medium::Disk => &self.0.disk,
         }
     }
 
@@ -115,7 +121,7 @@ impl Budget {
         let limit = self.meter(medium).limit.load(Relaxed);
         match (priority, medium) {
             (Priority::NewWork, Medium::Memory) => {
-                (limit - limit / 8).saturating_sub(self.displaced.load(Relaxed))
+                (limit - limit / 8).saturating_sub(self.0.displaced.load(Relaxed))
             }
             (Priority::NewWork, Medium::Disk) => limit - limit / 8,
             (Priority::Movable, Medium::Memory) => limit - limit / 16,
@@ -125,8 +131,9 @@ impl Budget {
 }
 
 impl Charge {
-    fn force(counter: &'static AtomicU64, bytes: u64) -> Charge {
+    fn force(counter: &Arc<AtomicU64>, bytes: u64) -> Charge {
         counter.fetch_add(bytes, Relaxed);
+        let counter = counter.clone();
         Charge { counter, bytes }
     }
 
@@ -135,7 +142,7 @@ impl Charge {
         let bytes = bytes.min(self.bytes);
         self.bytes -= bytes;
         Charge {
-            counter: self.counter,
+            counter: self.counter.clone(),
             bytes,
         }
     }
@@ -161,13 +168,9 @@ impl Drop for Charge {
 mod tests {
     use super::*;
 
-    fn budget(memory: u64, disk: u64) -> &'static Budget {
-        Box::leak(Box::new(Budget::new(memory, disk)))
-    }
-
     #[test]
     fn room_is_left_for_promised_results_once_new_work_is_refused() {
-        let budget = budget(1600, 0);
+        let budget = Budget::new(1600, 0);
         let admitted = budget.admit(1400);
         assert!(admitted.is_some() && budget.admit(1).is_none());
         let charge = |priority, bytes| budget.charge(Medium::Memory, priority, bytes);
@@ -181,7 +184,7 @@ mod tests {
 
     #[test]
     fn a_full_disk_and_displaced_bodies_both_refuse_new_work() {
-        let budget = budget(1600, 800);
+        let budget = Budget::new(1600, 800);
         let on_disk = budget.charge(Medium::Disk, Priority::Promised, 701);
         assert!(on_disk.is_some() && budget.admit(1).is_none());
         drop(on_disk);

@@ -46,7 +46,7 @@ enum Payload {
 }
 
 impl Response {
-    pub fn kept(budget: &'static Budget, head: Parts, body: Kept) -> Result<Response, NoRoom> {
+    pub fn kept(budget: &Budget, head: Parts, body: Kept) -> Result<Response, NoRoom> {
         let mut response = Response::new(head, Payload::Kept(body));
         if let unpaid @ 1.. = response.unpaid() {
             let charge = budget.charge(Medium::Memory, Priority::Promised, unpaid);
@@ -56,7 +56,7 @@ impl Response {
     }
 
     /// Takes back a response from a store, whatever the limits now are.
-    pub fn restore(budget: &'static Budget, head: Parts, body: Kept) -> Response {
+    pub fn restore(budget: &Budget, head: Parts, body: Kept) -> Response {
         let mut response = Response::new(head, Payload::Kept(body));
         response._charge = Some(budget.overdraw(Medium::Memory, response.unpaid()));
         response

@@ -39,8 +39,8 @@ pub struct TempFile {
     displaced: Option<Charge>,
 }
 
-pub struct Spool {
-    budget: &'static Budget,
+pub struct Spool<'a> {
+    budget: &'a Budget,
     priority: Priority,
     expected: Option<u64>,
     may_use_disk: bool,
@@ -54,13 +54,13 @@ struct Buffer {
     charge: Option<Charge>,
 }
 
-impl Spool {
+impl<'a> Spool<'a> {
     pub fn new(
-        budget: &'static Budget,
+        budget: &'a Budget,
         priority: Priority,
         expected: Option<u64>,
         may_use_disk: bool,
-    ) -> Spool {
+    ) -> Spool<'a> {
         Spool {
             budget,
             priority,
@@ -156,7 +156,7 @@ impl Spool {
 impl Kept {
     /// Takes back a body of `len` bytes from a store, whatever the limits now are. It blocks.
     pub fn restore<E: From<io::Error>>(
-        budget: &'static Budget,
+        budget: &Budget,
         len: u64,
         fill: impl FnOnce(&mut dyn Write) -> Result<(), E>,
     ) -> Result<Kept, E> {
@@ -225,7 +225,7 @@ impl Kept {
     /// counted, at twice the body's size, for as long as the charge lives.
     pub async fn inspect<T: Send + 'static>(
         &self,
-        budget: &'static Budget,
+        budget: &Budget,
         work: impl FnOnce(Bytes) -> T + Send + 'static,
     ) -> Result<(T, Charge), NoRoom> {
         let charge = budget.charge(Medium::Memory, Priority::Promised, self.len() * 2);

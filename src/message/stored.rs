@@ -24,7 +24,7 @@ pub type Trash = Mutex<Vec<Extent>>;
 
 pub struct StoredCopy {
     pub extent: Extent,
-    pub trash: &'static Trash,
+    pub trash: Arc<Trash>,
 }
 
 impl Message {

@@ -44,7 +44,7 @@ fn tracking_id(vendor: &Vendor) -> Box<str> {
 
 /// Puts a job's tokens into the request that is about to be sent. Returns a new body if need be.
 pub async fn tell_tokens(
-    budget: &'static Budget,
+    budget: &Budget,
     request: &Request,
     tokens: Option<&Tokens>,
     head: &mut Parts,

@@ -86,7 +86,7 @@ async fn plan(
     head: &Parts,
     body: &Kept,
 ) -> Result<(Plan, [Charge; 2]), Problem> {
-    let (outer, budget) = (head.headers.clone(), front.engine.budget);
+    let (outer, budget) = (head.headers.clone(), &front.engine.budget);
     let parsed = body.inspect(budget, move |text| {
         let charge = |bytes| budget.charge(Medium::Memory, Priority::Promised, bytes);
         let listing = Listing::of(&text, bounds.parts)?;
@@ -124,7 +124,7 @@ impl Batches for Front {
                 done: AtomicU32::new(0),
             };
             let outcomes = run.all().await;
-            result::assemble(self.engine.budget, &run.request.route, &run.plan, outcomes).await
+            result::assemble(&self.engine.budget, &run.request.route, &run.plan, outcomes).await
         })
     }
 }
@@ -185,7 +185,7 @@ impl Run {
     }
 
     async fn describe(&self, index: u32) -> Result<Arc<Request>, Problem> {
-        let (budget, part) = (self.front.engine.budget, &self.plan.parts[index as usize]);
+        let (budget, part) = (&self.front.engine.budget, &self.plan.parts[index as usize]);
         let mut head = self.plan.head(part);
         let path = normal_path(head.uri.path());
         let mut routing = Routing::find(&self.config, &head, &path, self.request.caller)?;

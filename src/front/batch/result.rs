@@ -39,7 +39,7 @@ enum Content {
 }
 
 pub async fn assemble(
-    budget: &'static Budget,
+    budget: &Budget,
     route: &Arc<Route>,
     plan: &Plan,
     outcomes: Vec<Outcome>,
@@ -73,7 +73,7 @@ pub async fn assemble(
 
 /// A response that does not fit fails alone, so that the other parts' are not lost with it.
 async fn entry(
-    budget: &'static Budget,
+    budget: &Budget,
     id: &Value,
     outcome: Outcome,
     room: u64,

@@ -38,7 +38,7 @@ struct Counted(
 );
 
 pub async fn read(
-    budget: &'static Budget,
+    budget: &Budget,
     place: &Place,
     query: &str,
     headers: &HeaderMap,
@@ -69,7 +69,7 @@ pub async fn read(
 
 /// `value` must need no escaping. Returns the new body, if the place is in the body.
 pub async fn write(
-    budget: &'static Budget,
+    budget: &Budget,
     place: &Place,
     value: &str,
     head: &mut Parts,

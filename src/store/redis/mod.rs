@@ -71,7 +71,7 @@ pub struct Cluster {
     name: String,
     settings: Redis,
     retention: Duration,
-    budget: &'static Budget,
+    budget: Budget,
     clock: Clock,
     lanes: ArcSwap<Lanes>,
     outbox: Outbox,
@@ -83,13 +83,13 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(config: &Arc<Config>, settings: &Redis, budget: &'static Budget) -> Cluster {
+    pub fn new(config: &Arc<Config>, settings: &Redis, budget: &Budget) -> Cluster {
         let random = random_id().to_string();
         Cluster {
             name: random[random.len() - 12..].into(),
             settings: settings.clone(),
             retention: config.storage.history.unwrap_or_default(),
-            budget,
+            budget: budget.clone(),
             clock: Clock::start(),
             lanes: ArcSwap::from_pointee(Lanes::new(config, settings.concurrency_scope)),
             outbox: Outbox::default(),

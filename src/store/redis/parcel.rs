@@ -154,12 +154,12 @@ impl Cluster {
     pub(super) async fn unpack_response(&self, stored: &Stored) -> Result<Arc<Response>, Failure> {
         let (head, size) = unpack_head(stored)?;
         let body = self.unpack_body(stored, size).await?;
-        Ok(Arc::new(Response::restore(self.budget, head, body)))
+        Ok(Arc::new(Response::restore(&self.budget, head, body)))
     }
 
     /// It outlasts an outage.
     async fn unpack_body(&self, stored: &Stored, size: u64) -> Result<Kept, Failure> {
-        let mut spool = Spool::new(self.budget, Priority::Movable, Some(size), true);
+        let mut spool = Spool::new(&self.budget, Priority::Movable, Some(size), true);
         let no_room = |cause| FailureKind::Overloaded.because(cause);
         if !stored.body.is_empty() {
             spool.push(stored.body.clone()).await.map_err(no_room)?;

@@ -2,6 +2,7 @@
 //! fit then fails alone: its result is served from memory, and written when there is room.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
@@ -33,7 +34,7 @@ impl LargeBodies {
         &mut self,
         db: &Connection,
         store: &Store,
-        trash: &'static Trash,
+        trash: &Arc<Trash>,
         next_message: &mut i64,
     ) -> bool {
         let Some(Staging { message, .. }) = self.staging.front() else {

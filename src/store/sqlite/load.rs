@@ -25,8 +25,8 @@ use crate::store::durable::Recovered;
 struct Loader<'a> {
     db: &'a Connection,
     config: &'a Config,
-    budget: &'static Budget,
-    trash: &'static Trash,
+    budget: &'a Budget,
+    trash: &'a Arc<Trash>,
     /// A job and its first ticket share one request.
     requests: HashMap<i64, Arc<Request>>,
     in_use: HashSet<i64>,
@@ -49,8 +49,8 @@ struct Stored {
 pub fn load(
     db: &Connection,
     config: &Config,
-    budget: &'static Budget,
-    trash: &'static Trash,
+    budget: &Budget,
+    trash: &Arc<Trash>,
 ) -> Result<(Recovered, i64), Fault> {
     let mut loader = Loader {
         db,
@@ -312,7 +312,7 @@ impl Loader<'_> {
     }
 
     fn attach(&mut self, message: &Message, extent: Extent) {
-        let trash = self.trash;
+        let trash = self.trash.clone();
         message.copy().get_or_init(|| StoredCopy { extent, trash });
         self.in_use.insert(extent.id);
     }

@@ -1,6 +1,7 @@
 //! Requests and responses on disk: a row for the head, and pieces for the body.
 
 use std::io::Write;
+use std::sync::Arc;
 
 use rusqlite::{Connection, params};
 
@@ -51,9 +52,9 @@ impl Copying {
     }
 
     /// Call this once it is whole and committed.
-    pub fn attach(self, trash: &'static Trash) {
+    pub fn attach(self, trash: &Arc<Trash>) {
         // A message that was written twice meanwhile puts its second copy in the trash.
-        let extent = self.extent;
+        let (extent, trash) = (self.extent, trash.clone());
         drop(self.message.copy().set(StoredCopy { extent, trash }));
     }
 
@@ -102,7 +103,7 @@ pub fn checksum(line: &[u8], fields: &[u8], body: Fingerprint) -> Fingerprint {
 /// The body, and its digest.
 pub fn read_body(
     db: &Connection,
-    budget: &'static Budget,
+    budget: &Budget,
     extent: Extent,
 ) -> Result<(Kept, Fingerprint), Fault> {
     if extent.size == 0 {

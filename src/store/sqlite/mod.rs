@@ -69,7 +69,7 @@ impl Journal {
         path: &Path,
         store: &'static Store,
         config: &Config,
-        budget: &'static Budget,
+        budget: &Budget,
     ) -> Result<Journal, StoreError> {
         Journal::try_start(path, store, config, budget).map_err(|fault| fault.at(path))
     }
@@ -78,11 +78,11 @@ impl Journal {
         path: &Path,
         store: &'static Store,
         config: &Config,
-        budget: &'static Budget,
+        budget: &Budget,
     ) -> Result<Journal, Fault> {
         let file = file::open_for_server(path)?;
-        let trash: &Trash = Box::leak(Box::default());
-        let (recovered, next_message) = load::load(&file.connection, config, budget, trash)?;
+        let trash = Arc::<Trash>::default();
+        let (recovered, next_message) = load::load(&file.connection, config, budget, &trash)?;
         let cookies = StoredCookies::find(&file.connection)?;
         file.accept()?;
         let history = Arc::new(HistoryReader::of_own(path)?);

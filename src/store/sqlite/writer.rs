@@ -1,6 +1,7 @@
 //! The thread that commits. It commits as soon as there is anything to write, and whatever changes
 //! during one commit goes into the next, so commits group themselves without a timer.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -27,7 +28,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(2);
 pub struct Writer {
     file: StoreFile,
     store: &'static Store,
-    trash: &'static Trash,
+    trash: Arc<Trash>,
     retention: Option<Duration>,
     next_message: i64,
     bodies: LargeBodies,
@@ -44,7 +45,7 @@ impl Writer {
     pub fn new(
         file: StoreFile,
         store: &'static Store,
-        trash: &'static Trash,
+        trash: Arc<Trash>,
         cookies: StoredCookies,
         next_message: i64,
         retention: Option<Duration>,
@@ -98,7 +99,7 @@ impl Writer {
         let db = &self.file.connection;
         let staged = self
             .bodies
-            .advance(db, self.store, self.trash, &mut self.next_message);
+            .advance(db, self.store, &self.trash, &mut self.next_message);
         self.needs_scrub |= staged;
         staged
     }
@@ -152,7 +153,7 @@ impl Writer {
 
         self.garbage = garbage_left;
         self.needs_scrub = true;
-        copies.into_iter().for_each(|it| it.attach(self.trash));
+        copies.into_iter().for_each(|it| it.attach(&self.trash));
         Ok(())
     }
 
@@ -166,7 +167,7 @@ impl Writer {
         );
         let may_have_it = reached_commit && may_have_committed(fault);
         self.store.not_written(batch, may_have_it);
-        self.bodies.give_up(self.trash);
+        self.bodies.give_up(&self.trash);
         // The log's own space may be all that a full disk has to give.
         let _ = scrub(&self.file.connection);
     }
