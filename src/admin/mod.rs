@@ -6,6 +6,8 @@ mod overview;
 mod scrape;
 mod trend;
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -21,20 +23,20 @@ use trend::Trend;
 
 struct Admin {
     engine: &'static Engine,
-    config: &'static Live,
+    config: Arc<Live>,
     trend: Mutex<Trend>,
 }
 
-type Shared = State<&'static Admin>;
+type Shared = State<Arc<Admin>>;
 
 /// Also begins to keep the figures that the dashboard plots.
-pub fn start(engine: &'static Engine, config: &'static Live) -> Router {
-    let admin: &Admin = Box::leak(Box::new(Admin {
+pub fn start(engine: &'static Engine, config: Arc<Live>) -> Router {
+    let admin = Arc::new(Admin {
         engine,
         config,
         trend: Mutex::default(),
-    }));
-    tokio::spawn(trend::keep(admin));
+    });
+    tokio::spawn(trend::keep(admin.clone()));
     let file =
         |kind, text: &'static str| get(move || async move { ([(CONTENT_TYPE, kind)], text) });
     let only = |allowed| move || async move { Problem::WrongMethod(allowed) };
@@ -68,7 +70,7 @@ pub fn start(engine: &'static Engine, config: &'static Live) -> Router {
         )
         .method_not_allowed_fallback(only("GET, HEAD"))
         .fallback(async || Problem::NoRoute)
-        .layer(middleware::from_fn_with_state(admin, guard::admit))
+        .layer(middleware::from_fn_with_state(admin.clone(), guard::admit))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .with_state(admin)

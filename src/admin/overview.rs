@@ -15,7 +15,7 @@ pub struct Parameters {
 }
 
 pub async fn serve(State(admin): Shared, Query(parameters): Query<Parameters>) -> Json<Value> {
-    let (engine, config) = (admin.engine, admin.config.load_full());
+    let (engine, config) = (&admin.engine, admin.config.load_full());
     let census = engine.census(&config).await;
     let route = |(name, load): (&String, &Load)| {
         let totals = engine.metrics.totals(name);
@@ -30,7 +30,7 @@ pub async fn serve(State(admin): Shared, Query(parameters): Query<Parameters>) -
             "saved": totals.saved,
         })
     };
-    let points = admin.trend.lock().plot(admin, parameters.route.as_deref());
+    let points = admin.trend.lock().plot(&admin, parameters.route.as_deref());
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "store": config.storage.store.to_string(),

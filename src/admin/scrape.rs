@@ -10,7 +10,7 @@ use crate::job::Medium;
 use crate::metrics::register;
 
 pub async fn serve(State(admin): Shared) -> impl IntoResponse {
-    let (engine, config) = (admin.engine, admin.config.load_full());
+    let (engine, config) = (&admin.engine, admin.config.load_full());
     let census = engine.census(&config).await;
     let now = Registry::new();
     let gauges = |name, help, labels: &[&str]| {

@@ -1,6 +1,7 @@
 //! The last ten minutes, in steps, so that a dashboard has its plots as soon as it opens.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -21,12 +22,12 @@ pub struct Trend {
     steps: VecDeque<ByRoute>,
 }
 
-pub async fn keep(admin: &'static Admin) {
+pub async fn keep(admin: Arc<Admin>) {
     let mut steps = tokio::time::interval(STEP);
     loop {
         steps.tick().await;
         let mut trend = admin.trend.lock();
-        let step = trend.current_step(admin);
+        let step = trend.current_step(&admin);
         for (route, added) in &step {
             let total = trend.totals.entry(route.clone()).or_default();
             *total = total.combined(added, |a, b| a + b);

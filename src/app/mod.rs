@@ -45,11 +45,11 @@ struct Listener {
 }
 
 /// What runs until the process exits.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Parts {
-    config: &'static Live,
+    config: Arc<Live>,
     engine: &'static Engine,
-    server: &'static Server,
+    server: Arc<Server>,
     cluster: Option<&'static Cluster>,
 }
 
@@ -100,9 +100,9 @@ impl App {
         drop(signal(FILE_TOO_LARGE)?);
 
         let (parts, journal) = Parts::start(&config, self.public.socket.local_addr()?).await?;
-        reloads.map(|it| tokio::spawn(it.apply_to(parts)));
+        reloads.map(|it| tokio::spawn(it.apply_to(parts.clone())));
         if let Some(Listener { socket, url }) = self.admin {
-            server::admin::spawn(socket, admin::start(parts.engine, parts.config))?;
+            server::admin::spawn(socket, admin::start(parts.engine, parts.config.clone()))?;
             tracing::info!("the admin listener is at {url}");
         }
         let threads = match config.threads {
@@ -110,7 +110,8 @@ impl App {
             threads => threads,
         };
         tracing::info!("listening on {}", self.public.url);
-        let mut accepting = tokio::task::spawn_local(parts.server.run(self.public.socket, threads));
+        let running = parts.server.clone().run(self.public.socket, threads);
+        let mut accepting = tokio::task::spawn_local(running);
         tokio::select! {
             stopped = &mut accepting => stopped??,
             () = signals.next() => {}
@@ -150,9 +151,9 @@ impl Parts {
             StoreKind::Default | StoreKind::Sqlite(_) | StoreKind::Memory => None,
         };
         let engine = Engine::start(config, budget, store, cluster)?;
-        let live = leak(Live::new(config.clone()));
-        let front = leak(Front::new(engine, live));
-        engine.run_batches_with(front);
+        let live = Arc::new(Live::new(config.clone()));
+        let front = Arc::new(Front::new(engine, live.clone()));
+        engine.run_batches_with(Arc::<Front>::downgrade(&front));
         let start_journal = |path: &Path| {
             Journal::start(path, store, config, budget)
                 .inspect(|_| tracing::info!("the store is sqlite:{}", path.display()))
@@ -171,7 +172,7 @@ impl Parts {
         let parts = Parts {
             config: live,
             engine,
-            server: leak(Server::new(front, config, files)),
+            server: Arc::new(Server::new(front, config, files)),
             cluster,
         };
         Ok((parts, journal))

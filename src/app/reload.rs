@@ -31,9 +31,9 @@ impl Reloads {
     pub(super) async fn apply_to(self, parts: Parts) {
         let Reloads(source, mut hangups) = self;
         while hangups.recv().await.is_some() {
-            let source = source.clone();
+            let (source, target) = (source.clone(), parts.clone());
             // It reads files and may look up names.
-            let reloaded = tokio::task::spawn_blocking(move || parts.reload(&source)).await;
+            let reloaded = tokio::task::spawn_blocking(move || target.reload(&source)).await;
             let reloaded = reloaded.unwrap_or_else(|panic| Err(panic.to_string()));
             parts.engine.metrics.reloaded(reloaded.is_ok());
             match reloaded {

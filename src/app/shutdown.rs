@@ -23,7 +23,7 @@ pub struct StopSignals([Signal; 2]);
 
 impl Parts {
     pub(super) async fn stop(
-        self,
+        &self,
         accepting: &JoinHandle<io::Result<()>>,
         signals: &mut StopSignals,
         journal: Option<Journal>,

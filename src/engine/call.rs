@@ -3,7 +3,7 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -48,8 +48,11 @@ pub fn begin_work(
     request: Arc<Request>,
     parts: Option<Box<Parts>>,
 ) -> Fetching {
-    match engine.batches.get().filter(|_| request.route.is_batch) {
-        Some(batches) => {
+    let batches = engine.batches.get().filter(|_| request.route.is_batch);
+    match batches.map(Weak::upgrade) {
+        // The process is exiting, and leaves the batch to the next one.
+        Some(None) => Box::pin(std::future::pending()),
+        Some(Some(batches)) => {
             let run = batches.run(job, request);
             Box::pin(run.map_ok(|(head, body)| Fetched::Whole(head, body)))
         }

@@ -17,7 +17,7 @@ mod watcher;
 use std::io;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
@@ -57,7 +57,7 @@ pub struct Engine {
     archive: OnceLock<Arc<dyn Archive + Send + Sync>>,
     /// Searches take turns, which leaves the other blocking threads to temporary files.
     search_turn: tokio::sync::Mutex<()>,
-    batches: OnceLock<&'static dyn Batches>,
+    batches: OnceLock<Weak<dyn Batches>>,
     deadline_moved: Notify,
     is_draining: AtomicBool,
     phase: watch::Sender<Phase>,
@@ -66,8 +66,8 @@ pub struct Engine {
 }
 
 /// Runs a batch, which is a matter of HTTP: it ends with the response that holds all its parts'.
-pub trait Batches: Sync {
-    fn run(&'static self, job: RunningJob, request: Arc<Request>) -> BatchRun;
+pub trait Batches: Send + Sync {
+    fn run(self: Arc<Self>, job: RunningJob, request: Arc<Request>) -> BatchRun;
 }
 
 pub type BatchRun =
@@ -124,7 +124,7 @@ impl Engine {
         self.archive.get_or_init(|| archive);
     }
 
-    pub fn run_batches_with(&self, batches: &'static dyn Batches) {
+    pub fn run_batches_with(&self, batches: Weak<dyn Batches>) {
         self.batches.get_or_init(|| batches);
     }
 

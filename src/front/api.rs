@@ -1,5 +1,6 @@
 //! The job API's views of a ticket. Its result is served by `hop`, like any other wait.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::SET_COOKIE;
@@ -24,7 +25,7 @@ const LARGEST_BODY: u64 = 64 << 10;
 const SLOWEST_SYNC: Duration = Duration::from_secs(3);
 
 pub fn serve(
-    front: &'static Front,
+    front: &Arc<Front>,
     action: Action,
     id: Option<Id>,
     head: Box<Parts>,
@@ -39,11 +40,11 @@ pub fn serve(
     }
     let is_for_people =
         action == Action::View || (action == Action::Cancel && hop::is_navigation(&head));
-    let (prefer, own_cors) = (Prefer::of(&head.headers), cors.clone());
+    let (prefer, owned) = (Prefer::of(&head.headers), (front.clone(), cors.clone()));
     after_body(front, body, LARGEST_BODY, cors, async move {
-        let cors = own_cors;
+        let (front, cors) = owned;
         let found = match id {
-            Some(id) => status_now(front, id).await.map(|now| (id, now)),
+            Some(id) => status_now(&front, id).await.map(|now| (id, now)),
             None => Err(Problem::UnknownId),
         };
         let (id, now) = match found {
@@ -56,7 +57,7 @@ pub fn serve(
         let (urls, wait) = (front.urls(&now.chain, id), prefer.wait_on(&now.chain.route));
         match action {
             Action::View => {
-                let viewed = Box::pin(view(front, &head, &now, urls)).await;
+                let viewed = Box::pin(view(&front, &head, &now, urls)).await;
                 viewed
                     .unwrap_or_else(|problem| problem.response(&cors))
                     .into()
@@ -66,16 +67,16 @@ pub fn serve(
                 status::response(StatusCode::OK, &now, urls, &cors).into()
             }
             Action::Status => Reply::Held(Box::pin(async move {
-                let status = status_at_end(front, id, wait).await;
-                respond(front, id, status, &cors).into()
+                let status = status_at_end(&front, id, wait).await;
+                respond(&front, id, status, &cors).into()
             })),
             Action::Cancel => {
-                let cancelled = cancel(front, id, now.chain.route.hold.max(SLOWEST_SYNC)).await;
+                let cancelled = cancel(&front, id, now.chain.route.hold.max(SLOWEST_SYNC)).await;
                 match is_for_people {
                     true => {
                         chain::redirect(StatusCode::SEE_OTHER, urls.below("view"), &cors).into()
                     }
-                    false => respond(front, id, cancelled, &cors).into(),
+                    false => respond(&front, id, cancelled, &cors).into(),
                 }
             }
         }
@@ -83,7 +84,7 @@ pub fn serve(
 }
 
 async fn view(
-    front: &'static Front,
+    front: &Front,
     head: &Parts,
     now: &Status,
     urls: Urls<'_>,
@@ -111,12 +112,12 @@ async fn view(
     Ok(page)
 }
 
-async fn status_now(front: &'static Front, id: Id) -> Result<Status, Problem> {
+async fn status_now(front: &Front, id: Id) -> Result<Status, Problem> {
     front.engine.status(id).await?.ok_or(Problem::UnknownId)
 }
 
 /// The status once the job has ended, or after `limit`.
-async fn status_at_end(front: &'static Front, id: Id, limit: Duration) -> Result<Status, Problem> {
+async fn status_at_end(front: &Front, id: Id, limit: Duration) -> Result<Status, Problem> {
     tracing::debug!("request held");
     let mut watcher = front.engine.watch(id, false);
     let ended = tokio::time::timeout(limit, watcher.until(status::has_ended)).await;
@@ -126,7 +127,7 @@ async fn status_at_end(front: &'static Front, id: Id, limit: Duration) -> Result
     }
 }
 
-async fn cancel(front: &'static Front, id: Id, limit: Duration) -> Result<Status, Problem> {
+async fn cancel(front: &Front, id: Id, limit: Duration) -> Result<Status, Problem> {
     let was_under_way = front
         .engine
         .cancel(id)

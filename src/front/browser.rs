@@ -86,11 +86,7 @@ pub fn cookie_for_link(
 }
 
 /// Looks a ticket up without visiting it, and binds it to its browser if this request is from that.
-pub async fn find(
-    front: &'static Front,
-    id: Id,
-    request: &HeaderMap,
-) -> Result<Option<Found>, Down> {
+pub async fn find(front: &Front, id: Id, request: &HeaderMap) -> Result<Option<Found>, Down> {
     let Some(ticket) = front.engine.inspect(id, false).await? else {
         return Ok(None);
     };

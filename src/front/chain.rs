@@ -16,7 +16,7 @@ use crate::job::Id;
 use crate::message::{Body, Chain, url};
 
 pub struct Hold {
-    front: &'static Front,
+    front: Arc<Front>,
     visit: Visit,
     pub chain: Arc<Chain>,
     cors: Cors,
@@ -55,7 +55,7 @@ enum Ending {
 
 impl Hold {
     pub fn new(
-        front: &'static Front,
+        front: Arc<Front>,
         visit: Visit,
         chain: Arc<Chain>,
         cors: Cors,
@@ -97,11 +97,11 @@ impl Hold {
 
     /// Waits with no id, but only until it is worth asking the shared store for one again.
     async fn wait_for_store(&mut self) -> Result<Answer, Ending> {
-        let (engine, ending) = (self.front.engine, self.usual_ending());
+        let (front, ending) = (self.front.clone(), self.usual_ending());
         tokio::select! {
             biased;
             waited = self.wait(false) => waited,
-            () = engine.recovery() => Err(ending),
+            () = front.engine.recovery() => Err(ending),
         }
     }
 

@@ -23,7 +23,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(15);
 const QUEUE_PACE: Duration = Duration::from_millis(200);
 
 struct Feed {
-    front: &'static Front,
+    front: Arc<Front>,
     id: Id,
     watcher: Watcher,
     /// `None` until the first event.
@@ -34,11 +34,11 @@ struct Feed {
 /// What makes an event. The estimate alone does not, since it changes with the clock.
 type Gist = (JobState, Option<usize>, Option<Arc<Progress>>);
 
-pub fn stream(front: &'static Front, id: Id, now: Status, cors: &Cors) -> Response<Body> {
+pub fn stream(front: Arc<Front>, id: Id, now: Status, cors: &Cors) -> Response<Body> {
     let feed = Feed {
+        watcher: front.engine.watch(id, true),
         front,
         id,
-        watcher: front.engine.watch(id, true),
         sent: None,
         has_ended: false,
     };

@@ -33,7 +33,7 @@ pub fn vendors_at<'a>(
 
 /// Serves one of the URLs that a job's upstream was sent.
 pub fn serve_own(
-    front: &'static Front,
+    front: Arc<Front>,
     hook: Hook,
     token: Option<Id>,
     head: Parts,
@@ -42,19 +42,19 @@ pub fn serve_own(
     require_post(&head)?;
     let token = token.ok_or(Problem::UnknownId)?.to_string();
     Ok(acknowledge(async move {
-        let callee = find(front, Token::Url(&token)).await?;
+        let callee = find(&front, Token::Url(&token)).await?;
         let callee = callee.ok_or(Problem::UnknownId)?;
         let body = match (hook, &callee.route) {
-            (Hook::Progress, _) => return progress::receive(front, &callee, body).await,
+            (Hook::Progress, _) => return progress::receive(&front, &callee, body).await,
             (Hook::Callback, None) => Kept::default(),
             (Hook::Callback, Some(_)) if !callee.takes_own_callback => {
                 return Err(Problem::UnknownId);
             }
             (Hook::Callback, Some(route)) => {
-                receive(front, body, route.max_response_body, route.persist).await?
+                receive(&front, body, route.max_response_body, route.persist).await?
             }
         };
-        call_back(front, &callee, &head, body).await
+        call_back(&front, &callee, &head, body).await
     }))
 }
 
@@ -67,7 +67,7 @@ async fn find(front: &Front, token: Token<'_>) -> Result<Option<Callee>, Problem
 }
 
 pub fn serve_vendor(
-    front: &'static Front,
+    front: Arc<Front>,
     config: &Arc<Config>,
     head: Parts,
     body: Inbound,
@@ -84,15 +84,15 @@ pub fn serve_vendor(
         let limit = limits.max().ok_or(Problem::WrongSecret)?;
         // Until the body is read, nobody knows whose it is.
         let may_use_disk = vendors.iter().all(|(route, _)| route.persist);
-        let body = receive(front, body, limit, may_use_disk).await?;
-        let callee = find_by_tracking_id(front, &vendors, &head, &body).await?;
-        call_back(front, &callee, &head, body).await
+        let body = receive(&front, body, limit, may_use_disk).await?;
+        let callee = find_by_tracking_id(&front, &vendors, &head, &body).await?;
+        call_back(&front, &callee, &head, body).await
     }))
 }
 
 /// Routes that share a path may each keep their id in another place, so each is tried.
 async fn find_by_tracking_id(
-    front: &'static Front,
+    front: &Front,
     vendors: &[(&Route, &Vendor)],
     head: &Parts,
     body: &Kept,
@@ -124,7 +124,7 @@ async fn find_by_tracking_id(
 }
 
 async fn call_back(
-    front: &'static Front,
+    front: &Front,
     callee: &Callee,
     head: &Parts,
     body: Kept,
@@ -154,7 +154,7 @@ async fn call_back(
 }
 
 pub async fn receive(
-    front: &'static Front,
+    front: &Front,
     body: Inbound,
     limit: u64,
     may_use_disk: bool,

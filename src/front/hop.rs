@@ -1,5 +1,6 @@
 //! A request for a URL that leads to a result.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use http::request::Parts;
@@ -22,7 +23,7 @@ use crate::message::{Body, BodyDigest, Chain, Inbound, Priority, headers, url};
 
 /// A request whose URL leads to a result.
 pub struct Hop {
-    pub front: &'static Front,
+    pub front: Arc<Front>,
     pub id: Option<Id>,
     pub link: Wait,
     pub head: Box<Parts>,
@@ -63,7 +64,7 @@ impl Hop {
 
     /// For a request that may not be its chain's, or not its browser's.
     async fn check_and_visit(&self, id: Id, mut body: Inbound) -> Result<Landing, Problem> {
-        let find = || browser::find(self.front, id, &self.head.headers);
+        let find = || browser::find(&self.front, id, &self.head.headers);
         let Found {
             ticket,
             may_have_result,
@@ -95,7 +96,7 @@ impl Hop {
     }
 
     async fn visit(&self, id: Id, body: Inbound, has_had_page: bool) -> Result<Landing, Problem> {
-        let (front, head, link) = (self.front, &*self.head, self.link);
+        let (front, head, link) = (&self.front, &*self.head, self.link);
         let is_head = head.method == Method::HEAD;
         let (visit, chain) =
             match outage::outlast(self, id, || front.engine.attend(id, is_head)).await {
@@ -104,7 +105,7 @@ impl Hop {
                 Err(response) => return Ok(Landing::Respond(response)),
             };
         let wait = (link == Wait::Result).then(|| Prefer::of(&head.headers).wait_on(&chain.route));
-        let mut hold = Hold::new(front, visit, chain, self.cors.clone(), self.arrived);
+        let mut hold = Hold::new(front.clone(), visit, chain, self.cors.clone(), self.arrived);
         (hold.accept_after, hold.is_navigation) = (wait, is_navigation(head));
         if link == Wait::Same(0) {
             hold.cookie = reload::remove_cookie(&head.headers, id).map(Box::new);

@@ -59,7 +59,7 @@ pub type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 pub struct Front {
     engine: &'static Engine,
-    config: &'static Live,
+    config: Arc<Live>,
     /// No reload changes it, since ids that are out lead there.
     pending_path: String,
     sent_back: SentBack,
@@ -102,14 +102,14 @@ struct Routed {
 }
 
 impl Front {
-    pub fn new(engine: &'static Engine, config: &'static Live) -> Front {
+    pub fn new(engine: &'static Engine, config: Arc<Live>) -> Front {
         problem::CODES
             .iter()
             .for_each(|code| engine.metrics.add_error(code));
         Front {
             engine,
-            config,
             pending_path: config.load().pending_path.clone(),
+            config,
             sent_back: SentBack::new(),
             untrusted_proxy_warning: Once::new(),
         }

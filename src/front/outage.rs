@@ -30,7 +30,7 @@ where
     F: Future<Output = Result<T, Down>>,
 {
     let config = hop.front.config.load_full();
-    let (engine, routes) = (hop.front.engine, &config.routes);
+    let (engine, routes) = (&hop.front.engine, &config.routes);
     let chain = guess_chain(hop, &config);
     let is_last = chain
         .patience

@@ -1,6 +1,7 @@
 //! Plain streaming proxying, with no job, queue or joining.
 
 use std::io;
+use std::sync::Arc;
 
 use http::header::{self, HeaderMap, HeaderValue};
 use http::request::Parts;
@@ -44,7 +45,7 @@ impl Passing {
         (is_passed && !route.is_batch).then_some(passing)
     }
 
-    pub async fn send(self, front: &'static Front, mut request: Routed, cors: Cors) -> Reply {
+    pub async fn send(self, front: Arc<Front>, mut request: Routed, cors: Cors) -> Reply {
         let (route, claim) = (&request.routing.route, request.routing.claim);
         let fields = &mut request.head.headers;
         if let Some(protocol) = &self.protocol {

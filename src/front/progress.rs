@@ -18,7 +18,7 @@ struct Report {
     message: Option<Box<str>>,
 }
 
-pub async fn receive(front: &'static Front, callee: &Callee, body: Inbound) -> Result<(), Problem> {
+pub async fn receive(front: &Front, callee: &Callee, body: Inbound) -> Result<(), Problem> {
     let body = hooks::receive(front, body, LARGEST_REPORT, false).await?;
     let (progress, _) = body
         .inspect(&front.engine.budget, |it| parse_report(&it))

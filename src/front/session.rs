@@ -30,30 +30,28 @@ use crate::upstream::Handshakes;
 
 #[derive(Clone)]
 pub struct Session {
-    front: &'static Front,
+    front: Arc<Front>,
     peer: Peer,
     /// Set from the first login that authenticates a whole connection.
     handshakes: Option<Handshakes>,
 }
 
-impl Front {
-    pub fn session(&'static self, peer: IpAddr) -> Session {
+impl Session {
+    pub fn new(front: Arc<Front>, peer: IpAddr) -> Session {
         Session {
-            front: self,
+            front,
             peer: Peer::new(peer),
             handshakes: None,
         }
     }
-}
 
-impl Session {
     fn dispatch(
         &mut self,
         config: &Arc<Config>,
         request: Request<Incoming>,
         cors: &Cors,
     ) -> Result<Pending<Reply>, Problem> {
-        let (front, arrived) = (self.front, Instant::now());
+        let (front, arrived) = (&self.front, Instant::now());
         let (head, body) = request.map(Either::Left).into_parts();
         // Every future on the way to the upstream would hold a copy.
         let mut head = Box::new(head);
@@ -66,14 +64,16 @@ impl Session {
                 LinkKind::Api(action) => {
                     return api::serve(front, action, link.id, head, body, cors);
                 }
-                LinkKind::Hook(hook) => return hooks::serve_own(front, hook, link.id, *head, body),
+                LinkKind::Hook(hook) => {
+                    return hooks::serve_own(front.clone(), hook, link.id, *head, body);
+                }
                 LinkKind::Unknown => return Err(Problem::UnknownId),
                 LinkKind::Wait(wait) => {
                     let caller = Caller::of(self.peer.address, &head.headers, &config.forwarding);
                     let user_agent = head.headers.get(USER_AGENT).map(HeaderValue::as_bytes);
                     let hop = Hop {
                         client: ClientKey::of(caller, user_agent),
-                        front,
+                        front: front.clone(),
                         id: link.id,
                         link: wait,
                         head,
@@ -97,7 +97,7 @@ impl Session {
             let reply = match (hop.arrive(body).await, session) {
                 (Ok(Landing::Wait(hold, body)), _) => {
                     let limit = hold.chain.route.max_request_body;
-                    after_body(hop.front, body, limit, &hop.cors, async { hold.reply() })
+                    after_body(&hop.front, body, limit, &hop.cors, async { hold.reply() })
                 }
                 (Ok(Landing::Respond(response)), _) => return response.into(),
                 (Ok(Landing::New(clean, body)), Some(mut session)) => {
@@ -135,10 +135,10 @@ impl Session {
         cors: &Cors,
         arrived: Instant,
     ) -> Result<Pending<Reply>, Problem> {
-        let front = self.front;
+        let front = &self.front;
         let path = normal_path(head.uri.path());
         if hooks::vendors_at(config, &path).next().is_some() {
-            return hooks::serve_vendor(front, config, *head, body);
+            return hooks::serve_vendor(front.clone(), config, *head, body);
         }
         let caller = front.caller(config, self.peer.address, &head);
         let batch = config.batch.as_ref().filter(|it| it.path == path);
@@ -163,8 +163,8 @@ impl Session {
             arrived,
         };
         Ok(match passing {
-            Some(passing) => Box::pin(passing.send(front, routed, cors.clone())),
-            None => submit::submit(front, config, routed, cors)?,
+            Some(passing) => Box::pin(passing.send(front.clone(), routed, cors.clone())),
+            None => submit::submit(front.clone(), config, routed, cors)?,
         })
     }
 }

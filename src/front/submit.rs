@@ -27,7 +27,7 @@ const QUICK: Duration = Duration::from_millis(100);
 
 /// A request that has its ticket.
 struct First {
-    front: &'static Front,
+    front: Arc<Front>,
     request: Arc<Request>,
     visit: Visit,
     cors: Cors,
@@ -40,7 +40,7 @@ struct First {
 
 /// A request with no body is admitted here and now, which keeps the quick path's future small.
 pub fn submit(
-    front: &'static Front,
+    front: Arc<Front>,
     config: &Arc<Config>,
     routed: Routed,
     cors: &Cors,
@@ -60,7 +60,7 @@ pub fn submit(
     if accept_after.is_some() && front.engine.is_down_for(route.lane) {
         return Err(Problem::Refused(Refusal::StoreDown));
     }
-    let admit = move |request: Arc<Request>, head, cors, browser| {
+    let admit = move |front: Arc<Front>, request: Arc<Request>, head, cors, browser| {
         let first = First {
             gets_no_id: front.engine.is_draining() || front.engine.is_shared(),
             visit: front.engine.admit(&request, head)?,
@@ -76,19 +76,19 @@ pub fn submit(
     let is_whole = upload.is_end_stream() && !route.is_batch;
     if is_whole && !front.engine.is_shared() {
         let request = describe(&front.engine.budget, routing, &head, Default::default())?;
-        return Ok(Box::pin(admit(request, head, cors, browser)?));
+        return Ok(Box::pin(admit(front, request, head, cors, browser)?));
     }
     let batch_config = route.is_batch.then(|| config.clone());
     Ok(Box::pin(async move {
         let admitted = async {
             let body = match is_whole {
                 true => Default::default(),
-                false => receive(front, batch_config, &mut routing, &mut head, upload).await?,
+                false => receive(&front, batch_config, &mut routing, &mut head, upload).await?,
             };
             let request = describe(&front.engine.budget, routing, &head, body)?;
             if front.engine.is_shared() {
                 let held = Box::pin(hold_shared(
-                    front,
+                    &front,
                     &request,
                     &cors,
                     arrived,
@@ -100,7 +100,7 @@ pub fn submit(
                 }
             }
             front.engine.prepare(&request).await;
-            admit(request, head, cors.clone(), browser).map(Either::Right)
+            admit(front, request, head, cors.clone(), browser).map(Either::Right)
         };
         match admitted.await {
             Ok(reply) => reply.await,
@@ -111,7 +111,7 @@ pub fn submit(
 
 /// `None` if the shared store cannot take the request, and this node is to serve it alone.
 async fn hold_shared(
-    front: &'static Front,
+    front: &Arc<Front>,
     request: &Arc<Request>,
     cors: &Cors,
     arrived: Instant,
@@ -127,7 +127,7 @@ async fn hold_shared(
     let admitted = front.engine.admit_shared(request, &chain, wish).await;
     Ok(admitted.transpose()?.map(|visit| {
         log_admitted(request);
-        let mut hold = Hold::new(front, visit, chain, cors.clone(), arrived);
+        let mut hold = Hold::new(front.clone(), visit, chain, cors.clone(), arrived);
         (hold.accept_after, hold.cookie) = (accept_after, cookie);
         hold
     }))
@@ -175,7 +175,7 @@ impl First {
             return response.into();
         }
         let (chain, cookie) =
-            begin_chain(self.front, &self.request, self.arrived, &mut self.browser);
+            begin_chain(&self.front, &self.request, self.arrived, &mut self.browser);
         let mut hold = Hold::new(self.front, self.visit, chain, self.cors, self.arrived);
         (hold.accept_after, hold.cookie) = (self.accept_after, cookie);
         hold.gets_no_id |= self.gets_no_id;
@@ -185,7 +185,7 @@ impl First {
 
 /// `batch_config` is set if the request is a batch.
 async fn receive(
-    front: &'static Front,
+    front: &Front,
     batch_config: Option<Arc<Config>>,
     routing: &mut Routing,
     head: &mut Parts,

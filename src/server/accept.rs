@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::net::TcpListener;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Server;
@@ -14,7 +15,7 @@ pub const RETRY_AFTER: Duration = Duration::from_millis(50);
 const ONE_SHORTAGE: Duration = Duration::from_secs(60);
 
 /// Counts a connection as open for as long as it lives.
-pub struct Permit(&'static Server);
+pub struct Permit(Arc<Server>);
 
 #[derive(Default)]
 struct Shortage {
@@ -22,7 +23,7 @@ struct Shortage {
 }
 
 pub async fn accept(
-    server: &'static Server,
+    server: &Arc<Server>,
     listener: TcpListener,
     mut workers: Workers,
 ) -> io::Result<()> {
@@ -47,7 +48,7 @@ pub async fn accept(
     }
 }
 
-async fn permit(server: &'static Server, shortage: &mut Shortage) -> Permit {
+async fn permit(server: &Arc<Server>, shortage: &mut Shortage) -> Permit {
     let is_full = || server.open_connections() >= server.limits().connections;
     if is_full() {
         let most = server.limits().connections;
@@ -65,7 +66,13 @@ async fn permit(server: &'static Server, shortage: &mut Shortage) -> Permit {
         shortage.last_felt = Some(Instant::now());
     }
     server.front.metrics().connections.inc();
-    Permit(server)
+    Permit(server.clone())
+}
+
+impl Permit {
+    pub fn server(&self) -> &Arc<Server> {
+        &self.0
+    }
 }
 
 impl Drop for Permit {

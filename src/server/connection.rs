@@ -1,6 +1,7 @@
 //! The life of one client connection. hyper has the socket only while there are bytes to move.
 
 use std::io;
+use std::sync::Arc;
 
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -12,7 +13,7 @@ use super::workers::Accepted;
 use super::{Endless, Server, http2};
 use crate::front::{self, Session, Tunnel};
 
-pub fn spawn(server: &'static Server, accepted: Accepted) {
+pub fn spawn(accepted: Accepted) {
     let Accepted {
         stream,
         peer,
@@ -21,9 +22,10 @@ pub fn spawn(server: &'static Server, accepted: Accepted) {
     let Ok(stream) = register(stream) else {
         return;
     };
-    let (mut socket, mut session) = (Socket::new(stream), server.front.session(peer));
+    let mut session = Session::new(permit.server().front.clone(), peer);
+    let mut socket = Socket::new(stream);
     tokio::task::spawn_local(async move {
-        serve(server, &mut socket, &mut session).await;
+        serve(permit.server(), &mut socket, &mut session).await;
         socket.close().await;
         drop(permit);
     });
@@ -35,7 +37,7 @@ fn register(stream: std::net::TcpStream) -> io::Result<TcpStream> {
 }
 
 /// Everything but parking is boxed, since this future's size is what a held request costs.
-async fn serve(server: &'static Server, socket: &mut Socket, session: &mut Session) {
+async fn serve(server: &Arc<Server>, socket: &mut Socket, session: &mut Session) {
     if !Box::pin(greet(server, socket, session)).await {
         return;
     }
@@ -61,7 +63,7 @@ async fn serve(server: &'static Server, socket: &mut Socket, session: &mut Sessi
 }
 
 /// Makes the TLS handshake, if there is one. Returns true if HTTP/1 requests follow.
-async fn greet(server: &'static Server, socket: &mut Socket, session: &mut Session) -> bool {
+async fn greet(server: &Arc<Server>, socket: &mut Socket, session: &mut Session) -> bool {
     let Some(acceptor) = server.settings.load().tls.clone() else {
         return true;
     };
@@ -92,7 +94,7 @@ async fn next_request(server: &Server, socket: &mut Socket) -> bool {
 }
 
 /// Runs a tunnel until it closes, or carries nothing for `idle_timeout`.
-async fn relay(server: &'static Server, socket: &mut Socket, tunnel: Tunnel) {
+async fn relay(server: &Arc<Server>, socket: &mut Socket, tunnel: Tunnel) {
     let _endless = Endless::new(server);
     let progress = socket.progress.clone();
     let silent = async {

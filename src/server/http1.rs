@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -40,7 +41,7 @@ pub enum Stop {
 }
 
 struct Exchange<'a> {
-    server: &'static Server,
+    server: &'a Arc<Server>,
     limits: Limits,
     session: RefCell<&'a mut Session>,
     progress: Rc<Progress>,
@@ -80,7 +81,7 @@ enum End {
 }
 
 pub async fn serve(
-    server: &'static Server,
+    server: &Arc<Server>,
     socket: &mut Socket,
     session: &mut Session,
     resumed: Option<Box<Resumed>>,

@@ -13,6 +13,7 @@ mod workers;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -35,7 +36,7 @@ const EXPENDABLE_AFTER: Duration = Duration::from_secs(10);
 const LAST_CALL: Duration = Duration::from_millis(250);
 
 pub struct Server {
-    front: &'static Front,
+    front: Arc<Front>,
     settings: ArcSwap<Settings>,
     /// How many files the process may have open.
     files: u64,
@@ -52,7 +53,7 @@ pub struct Server {
 }
 
 /// Counts its connection as endless for as long as it lives.
-struct Endless(&'static Server);
+struct Endless(Arc<Server>);
 
 /// A socket that a service manager passed in (`LISTEN_FDS`) takes the place of `address`.
 pub fn inherit_or_listen(address: SocketAddr) -> io::Result<TcpListener> {
@@ -69,7 +70,7 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 impl Server {
-    pub fn new(front: &'static Front, config: &Config, files: u64) -> Server {
+    pub fn new(front: Arc<Front>, config: &Config, files: u64) -> Server {
         Server {
             front,
             settings: ArcSwap::from_pointee(Settings::new(config, files)),
@@ -90,9 +91,9 @@ impl Server {
     }
 
     /// Accepts on this thread, and serves on `threads` of them, this one included.
-    pub async fn run(&'static self, listener: TcpListener, threads: usize) -> io::Result<()> {
-        let workers = workers::Workers::start(self, threads)?;
-        accept::accept(self, listener, workers).await
+    pub async fn run(self: Arc<Self>, listener: TcpListener, threads: usize) -> io::Result<()> {
+        let workers = workers::Workers::start(threads)?;
+        accept::accept(&self, listener, workers).await
     }
 
     /// Ends keep-alive, so that each client's next request can reach another process.
@@ -135,9 +136,9 @@ impl Server {
 }
 
 impl Endless {
-    fn new(server: &'static Server) -> Endless {
+    fn new(server: &Arc<Server>) -> Endless {
         server.endless.fetch_add(1, Ordering::Relaxed);
-        Endless(server)
+        Endless(server.clone())
     }
 }
 

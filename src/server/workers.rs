@@ -8,7 +8,7 @@ use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::sync::mpsc;
 
 use super::accept::Permit;
-use super::{Server, connection};
+use super::connection;
 
 /// Threads for temporary files and name lookups.
 const BLOCKING_THREADS: usize = 16;
@@ -25,7 +25,6 @@ pub struct Accepted {
 }
 
 pub struct Workers {
-    server: &'static Server,
     /// The permits bound these.
     others: Vec<mpsc::UnboundedSender<Accepted>>,
     turn: usize,
@@ -41,10 +40,9 @@ pub fn runtime() -> io::Result<LocalRuntime> {
 }
 
 impl Workers {
-    pub fn start(server: &'static Server, threads: usize) -> io::Result<Workers> {
-        let others = (1..threads).map(|number| start_thread(server, number));
+    pub fn start(threads: usize) -> io::Result<Workers> {
+        let others = (1..threads).map(start_thread);
         Ok(Workers {
-            server,
             others: others.collect::<io::Result<_>>()?,
             turn: 0,
         })
@@ -54,20 +52,17 @@ impl Workers {
         self.turn = (self.turn + 1) % (self.others.len() + 1);
         match self.others.get(self.turn) {
             Some(other) => drop(other.send(accepted)),
-            None => connection::spawn(self.server, accepted),
+            None => connection::spawn(accepted),
         }
     }
 }
 
-fn start_thread(
-    server: &'static Server,
-    number: usize,
-) -> io::Result<mpsc::UnboundedSender<Accepted>> {
+fn start_thread(number: usize) -> io::Result<mpsc::UnboundedSender<Accepted>> {
     let (sender, mut assigned) = mpsc::unbounded_channel();
     let (report, started) = std::sync::mpsc::channel();
     let serve = async move {
         while let Some(accepted) = assigned.recv().await {
-            connection::spawn(server, accepted);
+            connection::spawn(accepted);
         }
         // Accepting has stopped, but connections and calls go on until the process exits.
         std::future::pending::<()>().await;

@@ -39,7 +39,7 @@ struct Bounds {
 }
 
 struct Run {
-    front: &'static Front,
+    front: Arc<Front>,
     /// As it was when the batch began.
     config: Arc<Config>,
     job: RunningJob,
@@ -61,7 +61,7 @@ pub fn may_use_disk(config: &Config) -> bool {
 
 /// Refuses a malformed batch before any of it runs. Returns the route of the batch as a whole.
 pub async fn check(
-    front: &'static Front,
+    front: &Front,
     config: &Arc<Config>,
     head: &Parts,
     body: &Kept,
@@ -80,7 +80,7 @@ pub async fn check(
 }
 
 async fn plan(
-    front: &'static Front,
+    front: &Front,
     config: Arc<Config>,
     bounds: Bounds,
     head: &Parts,
@@ -99,7 +99,7 @@ async fn plan(
 }
 
 impl Batches for Front {
-    fn run(&'static self, job: RunningJob, request: Arc<Request>) -> BatchRun {
+    fn run(self: Arc<Self>, job: RunningJob, request: Arc<Request>) -> BatchRun {
         Box::pin(async move {
             // It is promised work, whatever the limits are by now.
             let bounds = Bounds {
@@ -107,7 +107,7 @@ impl Batches for Front {
                 header_size: usize::MAX,
             };
             let (config, head) = (self.config.load_full(), request.head.to_parts());
-            let planned = plan(self, config.clone(), bounds, &head, &request.body).await;
+            let planned = plan(&self, config.clone(), bounds, &head, &request.body).await;
             let (plan, _charges) = planned.map_err(|problem| match problem {
                 Problem::NoRoom => Failure::from(FailureKind::Overloaded),
                 // It was sound under the config that admitted it.
@@ -124,7 +124,13 @@ impl Batches for Front {
                 done: AtomicU32::new(0),
             };
             let outcomes = run.all().await;
-            result::assemble(&self.engine.budget, &run.request.route, &run.plan, outcomes).await
+            result::assemble(
+                &run.front.engine.budget,
+                &run.request.route,
+                &run.plan,
+                outcomes,
+            )
+            .await
         })
     }
 }

@@ -6,6 +6,7 @@ mod stream;
 use std::cell::{Cell, RefCell};
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hyper::server::conn::http2::Builder;
@@ -31,8 +32,8 @@ const SLOWEST_LINK: f64 = 16e3;
 
 /// What the streams of one connection share.
 struct Connection {
-    server: &'static Server,
-    session: Session,
+    server: Arc<Server>,
+    session: RefCell<Session>,
     limits: Limits,
     open: watch::Sender<Open>,
     /// Held while every open stream is endless.
@@ -53,13 +54,13 @@ struct Open {
     endless: usize,
 }
 
-pub async fn serve(server: &'static Server, socket: &mut Socket, session: &Session) {
+pub async fn serve(server: &Arc<Server>, socket: &mut Socket, session: &Session) {
     let limits = server.limits();
     // To the socket, it is one response that never ends.
     socket.progress.request_began();
     let connection = Rc::new(Connection {
-        server,
-        session: session.clone(),
+        server: server.clone(),
+        session: session.clone().into(),
         limits,
         open: Default::default(),
         endless: RefCell::default(),
@@ -81,7 +82,7 @@ pub async fn serve(server: &'static Server, socket: &mut Socket, session: &Sessi
 
 async fn run(connection: &Rc<Connection>, socket: &mut Socket) {
     let (server, limits, progress) = (
-        connection.server,
+        &connection.server,
         connection.limits,
         socket.progress.clone(),
     );
@@ -134,7 +135,7 @@ impl Connection {
         let Open { streams, endless } = *self.open.borrow();
         let is_endless = streams > 0 && streams == endless;
         self.endless
-            .replace(is_endless.then(|| Endless::new(self.server)));
+            .replace(is_endless.then(|| Endless::new(&self.server)));
     }
 
     fn note_written(&self, bytes: u64) {

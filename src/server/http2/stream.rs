@@ -69,7 +69,7 @@ impl hyper::service::Service<Request<Incoming>> for Streams {
         });
         self.next.set(Some(stream.clone()));
         let is_head = request.method() == Method::HEAD;
-        let replying = self.connection.session.clone().call(request);
+        let replying = self.connection.session.borrow_mut().call(request);
         stream.respond(replying, is_head).map(Ok).boxed_local()
     }
 }
@@ -90,7 +90,7 @@ impl Stream {
             Ok(Reply::Held(answer)) => answer,
         };
         let mut outgoing = held.await;
-        let server = self.connection.server;
+        let server = &self.connection.server;
         server.front.count(&outgoing.response);
         self.is_answered.set(true);
         self.receipt.set(outgoing.receipt);
