@@ -10,7 +10,8 @@ use http::header::USER_AGENT;
 use http::{Method, Request, Version};
 use hyper::body::{Frame, SizeHint};
 
-use super::{Outgoing, Pending, Reply, map_outgoing, problem};
+use super::problem;
+use super::reply::{Outgoing, Pending, Reply, map_outgoing};
 use crate::config::Config;
 use crate::message::{Body, BoxError, Caller, url};
 

@@ -7,14 +7,14 @@ use http::header::SET_COOKIE;
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
 
+use super::context::Front;
 use super::cors::Cors;
 use super::links::{Action, Urls};
 use super::prefer::Prefer;
 use super::problem::Problem;
-use super::{
-    Front, Pending, Reply, after_body, browser, chain, events, forwarding_headers, hop, page,
-    reload, status,
-};
+use super::reply::{Pending, Reply, redirect};
+use super::request_body::after_body;
+use super::{browser, events, forwarding_headers, page, reload, status};
 use crate::engine::Status;
 use crate::job::{Id, JobState};
 use crate::message::{Body, Inbound, url};
@@ -39,7 +39,7 @@ pub fn serve(
         _ => return Err(Problem::WrongMethod("GET, HEAD")),
     }
     let is_for_people =
-        action == Action::View || (action == Action::Cancel && hop::is_navigation(&head));
+        action == Action::View || (action == Action::Cancel && browser::is_navigation(&head));
     let (prefer, owned) = (Prefer::of(&head.headers), (front.clone(), cors.clone()));
     after_body(front, body, LARGEST_BODY, cors, async move {
         let (front, cors) = owned;
@@ -73,9 +73,7 @@ pub fn serve(
             Action::Cancel => {
                 let cancelled = cancel(&front, id, now.chain.route.hold.max(SLOWEST_SYNC)).await;
                 match is_for_people {
-                    true => {
-                        chain::redirect(StatusCode::SEE_OTHER, urls.below("view"), &cors).into()
-                    }
+                    true => redirect(StatusCode::SEE_OTHER, urls.below("view"), &cors).into(),
                     false => respond(&front, id, cancelled, &cors).into(),
                 }
             }
@@ -94,7 +92,7 @@ async fn view(
         let config = front.config.load();
         let is_https = forwarding_headers::is_https(&head.headers, &config);
         let cookie = browser::cookie_for_link(key, urls.chain, urls.id, &config, is_https);
-        let mut response = chain::redirect(StatusCode::FOUND, urls.below("view"), &Cors::default());
+        let mut response = redirect(StatusCode::FOUND, urls.below("view"), &Cors::default());
         response
             .headers_mut()
             .extend(cookie.map(|it| (SET_COOKIE, it)));

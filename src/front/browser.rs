@@ -4,10 +4,11 @@
 //! browser has shown a cookie of longhold's own, or has had the result, the id alone is not enough.
 //! The come-back link carries a key, which never shows there, and earns another browser a cookie.
 
-use http::header::{COOKIE, Entry};
+use http::header::{ACCEPT, COOKIE, Entry, USER_AGENT};
+use http::request::Parts;
 use http::{HeaderMap, HeaderValue};
 
-use super::Front;
+use super::context::Front;
 use crate::config::Config;
 use crate::engine::{Down, TicketState};
 use crate::job::{Fingerprint, Id};
@@ -42,6 +43,12 @@ impl Secret {
     pub fn cookie(&self, config: &Config, is_https: bool) -> HeaderValue {
         cookie(BROWSER, self.0, config, is_https)
     }
+}
+
+pub fn is_navigation(head: &Parts) -> bool {
+    let mut user_agents = headers::values(&head.headers, USER_AGENT);
+    let accept = headers::values(&head.headers, ACCEPT);
+    Chain::is_navigation(user_agents.next().unwrap_or_default(), accept)
 }
 
 /// Removes longhold's cookies from a request, and returns the browser's secret if that was one.

@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use http::header::{self, HeaderValue};
 use http::{Response, StatusCode};
 
+use super::context::Front;
 use super::cors::Cors;
-use super::links::Wait;
 use super::problem::Problem;
-use super::send_back::{self, ClientKey};
-use super::{Front, Outgoing, Reply, deliver, page, status};
+use super::reply::{Outgoing, Reply, redirect};
+use super::returning::Returning;
+use super::{deliver, page, send_back, status};
 use crate::engine::{Answer, Promise, Visit};
 use crate::job::Id;
 use crate::message::{Body, Chain, url};
@@ -32,17 +33,6 @@ pub struct Hold {
     pub is_navigation: bool,
     /// The `Set-Cookie` that goes out with a page load's id, or on a hop with its result.
     pub cookie: Option<Box<HeaderValue>>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Returning {
-    pub id: Id,
-    pub link: Wait,
-    pub client: ClientKey,
-    pub is_head: bool,
-    pub is_conditional: bool,
-    /// A browser is fetching a page's result for the second time.
-    pub has_had_page: bool,
 }
 
 /// What ends a hold that gets no answer.
@@ -263,20 +253,4 @@ fn hop_status(chain: &Chain) -> StatusCode {
         true => StatusCode::FOUND,
         false => StatusCode::SEE_OTHER,
     }
-}
-
-pub fn redirect(status: StatusCode, location: String, cors: &Cors) -> Response<Body> {
-    let text = format!("Follow this redirect, or GET {location}, for the response.\n");
-    let mut response = Response::new(text.into());
-    *response.status_mut() = status;
-    let fields = response.headers_mut();
-    fields.extend(HeaderValue::try_from(location).map(|it| (header::LOCATION, it)));
-    fields.insert(
-        header::CACHE_CONTROL,
-        const { HeaderValue::from_static("no-store") },
-    );
-    let plain_text = const { HeaderValue::from_static("text/plain; charset=utf-8") };
-    fields.insert(header::CONTENT_TYPE, plain_text);
-    cors.allow_any(fields);
-    response
 }

@@ -4,9 +4,9 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::response::Parts;
 use http::{Method, Response, StatusCode};
 
-use super::chain::Returning;
 use super::download_name;
 use super::problem::Problem;
+use super::returning::Returning;
 use crate::config::PublicPrefix;
 use crate::engine::Answer;
 use crate::job::Source;

@@ -12,8 +12,9 @@ use http_body_util::StreamBody;
 use hyper::body::Frame;
 use tokio::time::{sleep, timeout};
 
+use super::context::Front;
 use super::cors::Cors;
-use super::{Front, problem, status};
+use super::{problem, status};
 use crate::engine::{Status, Watcher};
 use crate::job::{Id, JobState, Progress};
 use crate::message::Body;

@@ -7,16 +7,18 @@ use http::request::Parts;
 use http::{Method, StatusCode};
 use serde_json::json;
 
+use super::context::Front;
 use super::cors::Cors;
 use super::links::Hook;
 use super::problem::{self, Problem};
-use super::submit::read_body;
-use super::{Front, Pending, Reply, progress};
+use super::progress;
+use super::reply::{Pending, Reply};
+use super::request_body::read_hook_body;
 use crate::config::{Config, Route, Vendor, normal_path};
 use crate::engine::Callee;
 use crate::job::{Id, Token};
 use crate::message::place::{self, PlaceFault};
-use crate::message::{Inbound, Kept, Priority, Response, UploadFault, headers, url};
+use crate::message::{Inbound, Kept, Response, UploadFault, headers, url};
 
 const LONGHOLD_STATUS: HeaderName = HeaderName::from_static("longhold-status");
 
@@ -51,7 +53,7 @@ pub fn serve_own(
                 return Err(Problem::UnknownId);
             }
             (Hook::Callback, Some(route)) => {
-                receive(&front, body, route.max_response_body, route.persist).await?
+                read_hook_body(&front, body, route.max_response_body, route.persist).await?
             }
         };
         call_back(&front, &callee, &head, body).await
@@ -84,7 +86,7 @@ pub fn serve_vendor(
         let limit = limits.max().ok_or(Problem::WrongSecret)?;
         // Until the body is read, nobody knows whose it is.
         let may_use_disk = vendors.iter().all(|(route, _)| route.persist);
-        let body = receive(&front, body, limit, may_use_disk).await?;
+        let body = read_hook_body(&front, body, limit, may_use_disk).await?;
         let callee = find_by_tracking_id(&front, &vendors, &head, &body).await?;
         call_back(&front, &callee, &head, body).await
     }))
@@ -151,25 +153,6 @@ async fn call_back(
     };
     let is_safe = front.engine.call_back(callee, response).await;
     is_safe.then_some(()).ok_or(Problem::NotWritten)
-}
-
-pub async fn receive(
-    front: &Front,
-    body: Inbound,
-    limit: u64,
-    may_use_disk: bool,
-) -> Result<Kept, Problem> {
-    let upload = front.upload(body, limit)?;
-    let priority = if may_use_disk {
-        Priority::Movable
-    } else {
-        Priority::Promised
-    };
-    Ok(
-        read_body(&front.engine.budget, priority, may_use_disk, upload)
-            .await?
-            .0,
-    )
 }
 
 fn acknowledge(work: impl Future<Output = Result<(), Problem>> + Send + 'static) -> Pending<Reply> {

@@ -1,36 +1,24 @@
 //! A request for a URL that leads to a result.
 
-use std::sync::Arc;
-use std::time::Instant;
-
 use http::request::Parts;
-use http::{Method, Response, StatusCode, Uri, header};
+use http::{Method, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Either};
 
-use super::browser::{self, Found};
-use super::chain::{self, Hold, Returning};
+use super::browser::{self, Found, is_navigation};
+use super::chain::Hold;
 use super::continuation::{self, Verdict, is_fetch};
-use super::cors::Cors;
+use super::hop_request::Hop;
 use super::links::{self, Wait};
 use super::prefer::Prefer;
 use super::problem::Problem;
-use super::send_back::{self, ClientKey};
-use super::{Front, outage, page, reload, submit};
+use super::reply::redirect;
+use super::request_body::read_body;
+use super::returning::Returning;
+use super::{outage, page, reload, send_back};
 use crate::config::{PublicPrefix, Route, normal_path};
 use crate::engine::TicketState;
 use crate::job::{Fingerprint, Id};
-use crate::message::{Body, BodyDigest, Chain, Inbound, Priority, headers, url};
-
-/// A request whose URL leads to a result.
-pub struct Hop {
-    pub front: Arc<Front>,
-    pub id: Option<Id>,
-    pub link: Wait,
-    pub head: Box<Parts>,
-    pub client: ClientKey,
-    pub cors: Cors,
-    pub arrived: Instant,
-}
+use crate::message::{Body, BodyDigest, Inbound, Priority, headers, url};
 
 pub enum Landing {
     /// With what is still to be read of the request's body.
@@ -134,7 +122,7 @@ impl Hop {
         } = *ticket.chain.route;
         let mut upload = self.front.upload(body, max_request_body)?;
         if self.may_be_new() && ticket.is_collected {
-            let read = submit::read_body(
+            let read = read_body(
                 &self.front.engine.budget,
                 Priority::NewWork,
                 persist,
@@ -205,18 +193,12 @@ impl Hop {
             ));
         }
         let location = url::public(&self.public_prefix(), &clean);
-        Ok(Landing::Respond(chain::redirect(
+        Ok(Landing::Respond(redirect(
             StatusCode::FOUND,
             location,
             &self.cors,
         )))
     }
-}
-
-pub fn is_navigation(head: &Parts) -> bool {
-    let mut user_agents = headers::values(&head.headers, header::USER_AGENT);
-    let accept = headers::values(&head.headers, header::ACCEPT);
-    Chain::is_navigation(user_agents.next().unwrap_or_default(), accept)
 }
 
 /// A browser is fetching the URL in case its user should want it, and may throw the answer away.

@@ -3,10 +3,11 @@
 
 use http::{Response, StatusCode, header};
 
-use super::chain::redirect;
-use super::hop::{Hop, is_navigation};
+use super::browser::is_navigation;
+use super::hop_request::Hop;
 use super::links::{self, Wait};
 use super::problem::Problem;
+use super::reply::redirect;
 use crate::config::{Client, Config, normal_path};
 use crate::engine::Down;
 use crate::job::Id;

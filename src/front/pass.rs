@@ -1,21 +1,22 @@
 //! Plain streaming proxying, with no job, queue or joining.
 
-use std::io;
 use std::sync::Arc;
 
 use http::header::{self, HeaderMap, HeaderValue};
 use http::request::Parts;
 use http::{Method, Response, StatusCode, Version};
 use hyper::body::Body as _;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
+use super::context::Front;
 use super::cors::{self, Cors};
 use super::problem::Problem;
-use super::{Front, Outgoing, Reply, Routed};
+use super::reply::{Outgoing, Reply};
+use super::routing::Routed;
+use super::tunnel::Tunnel;
 use crate::config::{Mode, Route};
 use crate::job::FailureKind;
 use crate::message::{Body, Head, headers};
-use crate::upstream::{Download, Handshakes, Reuse, SendError, Upgraded};
+use crate::upstream::{Download, Handshakes, Reuse, SendError};
 
 /// What is special about a passed request.
 pub struct Passing {
@@ -23,9 +24,6 @@ pub struct Passing {
     handshakes: Option<Handshakes>,
     is_preflight: bool,
 }
-
-/// The upstream's end of a connection that has switched protocols.
-pub struct Tunnel(Upgraded);
 
 impl Passing {
     /// `None` if the request should be a job. `handshakes` is the client connection's own.
@@ -117,19 +115,6 @@ impl Passing {
             tunnel: Some(Box::new(Tunnel(rest.upgraded().await?))),
             ..Response::from_parts(head, Body::default()).into()
         })
-    }
-}
-
-impl Tunnel {
-    /// Copies both ways until both ends have closed.
-    pub async fn run(
-        mut self,
-        client: &mut (impl AsyncRead + AsyncWrite + Unpin),
-    ) -> io::Result<()> {
-        client.write_all_buf(&mut self.0.early_bytes).await?;
-        client.flush().await?;
-        tokio::io::copy_bidirectional(client, &mut self.0.socket).await?;
-        Ok(())
     }
 }
 

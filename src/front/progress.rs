@@ -2,8 +2,9 @@
 
 use serde::Deserialize;
 
+use super::context::Front;
 use super::problem::Problem;
-use super::{Front, hooks};
+use super::request_body::read_hook_body;
 use crate::engine::Callee;
 use crate::job::Progress;
 use crate::message::{Inbound, place};
@@ -19,7 +20,7 @@ struct Report {
 }
 
 pub async fn receive(front: &Front, callee: &Callee, body: Inbound) -> Result<(), Problem> {
-    let body = hooks::receive(front, body, LARGEST_REPORT, false).await?;
+    let body = read_hook_body(front, body, LARGEST_REPORT, false).await?;
     let (progress, _) = body
         .inspect(&front.engine.budget, |it| parse_report(&it))
         .await?;

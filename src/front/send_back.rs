@@ -3,30 +3,14 @@
 
 use http::StatusCode;
 use moka::sync::Cache;
-use siphasher::sip::SipHasher13;
 
-use super::chain::Returning;
 use super::links::Wait;
+use super::returning::{ClientKey, Returning};
 use crate::engine::Answer;
 use crate::job::{Fingerprint, RETURN_GRACE};
-use crate::message::{Caller, Chain, Request, digest_of};
+use crate::message::{Chain, Request};
 
 const MOST_REMEMBERED: u64 = 10_000;
-
-/// Stands for a client's address and User-Agent, on every node alike.
-#[derive(Clone, Copy)]
-pub struct ClientKey(u64);
-
-impl ClientKey {
-    pub fn of(caller: Caller, user_agent: Option<&[u8]>) -> ClientKey {
-        ClientKey(SipHasher13::new_with_key(&caller.address).hash(user_agent.unwrap_or_default()))
-    }
-
-    /// Stands for that client's asking for a chain's URL.
-    pub fn asking(self, chain: &Chain) -> Fingerprint {
-        digest_of(&[&self.0.to_be_bytes(), chain.target.as_bytes()].concat())
-    }
-}
 
 /// How many redirects each client that was just sent back has left, for a chain that it then begins.
 /// A client counts all the redirects of one call together.

@@ -13,17 +13,18 @@ use http::{HeaderValue, Method, Request, Response};
 use http_body_util::Either;
 use hyper::body::Incoming;
 
-use super::access;
+use super::context::Front;
 use super::cors::{self, Cors};
 use super::forwarding_headers::Peer;
-use super::hop::{Hop, Landing};
+use super::hop::Landing;
+use super::hop_request::Hop;
 use super::links::{Link, LinkKind};
 use super::problem::Problem;
-use super::send_back::ClientKey;
-use super::{
-    Front, Outgoing, Pending, Reply, Routed, Routing, after_body, api, browser, deliver, forward,
-    hooks, map_outgoing, pass, submit,
-};
+use super::reply::{Outgoing, Pending, Reply, map_outgoing};
+use super::request_body::after_body;
+use super::returning::ClientKey;
+use super::routing::{Routed, Routing};
+use super::{access, api, browser, deliver, forward, hooks, pass, submit};
 use crate::config::{Config, normal_path};
 use crate::message::{Body, Caller, Inbound};
 use crate::upstream::Handshakes;

@@ -6,21 +6,22 @@ use std::time::{Duration, Instant};
 use futures_util::future::Either;
 use http::header::{CONTENT_LENGTH, HeaderValue};
 use http::request::Parts;
-use http_body_util::BodyExt;
 use hyper::body::Body as _;
 
+use super::batch;
 use super::browser::Secret;
 use super::chain::Hold;
+use super::context::Front;
 use super::cors::Cors;
 use super::prefer::Prefer;
 use super::problem::Problem;
-use super::{Front, Pending, Reply, Routed, Routing, batch};
+use super::reply::{Pending, Reply};
+use super::request_body::read_body;
+use super::routing::{Routed, Routing, build_request};
 use crate::config::{Config, Mode};
 use crate::engine::{Visit, Wish};
-use crate::job::{Claim, Fingerprint, JobState, Join, Refusal};
-use crate::message::{
-    Arrival, BodyDigest, Budget, Chain, Head, Kept, Priority, Request, Spool, Upload,
-};
+use crate::job::{Fingerprint, JobState, Refusal};
+use crate::message::{Chain, Kept, Priority, Request, Upload};
 
 /// How long a call runs in its client's task before the request counts as held.
 const QUICK: Duration = Duration::from_millis(100);
@@ -75,7 +76,7 @@ pub fn submit(
     };
     let is_whole = upload.is_end_stream() && !route.is_batch;
     if is_whole && !front.engine.is_shared() {
-        let request = describe(&front.engine.budget, routing, &head, Default::default())?;
+        let request = build_request(&front.engine.budget, routing, &head, Default::default())?;
         return Ok(Box::pin(admit(front, request, head, cors, browser)?));
     }
     let batch_config = route.is_batch.then(|| config.clone());
@@ -85,7 +86,7 @@ pub fn submit(
                 true => Default::default(),
                 false => receive(&front, batch_config, &mut routing, &mut head, upload).await?,
             };
-            let request = describe(&front.engine.budget, routing, &head, body)?;
+            let request = build_request(&front.engine.budget, routing, &head, body)?;
             if front.engine.is_shared() {
                 let held = Box::pin(hold_shared(
                     &front,
@@ -207,47 +208,4 @@ async fn receive(
         routing.claim.lane = routing.route.lane;
     }
     Ok(body)
-}
-
-pub async fn read_body(
-    budget: &Budget,
-    priority: Priority,
-    may_use_disk: bool,
-    mut upload: Upload,
-) -> Result<(Kept, Fingerprint), Problem> {
-    let mut spool = Spool::new(budget, priority, upload.size_hint().exact(), may_use_disk);
-    let mut digest = BodyDigest::default();
-    while let Some(frame) = upload.frame().await {
-        let chunk = frame?.into_data().unwrap_or_default();
-        digest.update(&chunk);
-        spool.push(chunk).await?;
-    }
-    Ok((spool.finish(), digest.finish()))
-}
-
-pub fn describe(
-    budget: &Budget,
-    routing: Routing,
-    head: &Parts,
-    (body, body_digest): (Kept, Fingerprint),
-) -> Result<Arc<Request>, Problem> {
-    let arrival = Arrival {
-        route: routing.route,
-        head: Head::of(head),
-        body,
-        body_digest,
-        caller: routing.caller,
-    };
-    let join = match arrival.join().map_err(Problem::Key)? {
-        Join::Read { .. } if !routing.may_join => Join::Never,
-        join => join,
-    };
-    let charge = budget.admit(arrival.cost()).ok_or(Problem::NoRoom)?;
-    Ok(arrival.into_request(
-        Claim {
-            join,
-            ..routing.claim
-        },
-        charge,
-    ))
 }

@@ -11,6 +11,7 @@ mod commands;
 mod http2;
 mod http2_limits;
 mod jobs;
+mod layers;
 mod logs;
 mod metrics;
 mod reload_routes;

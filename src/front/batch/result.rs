@@ -10,9 +10,9 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::Outcome;
 use super::parse::Plan;
 use crate::config::Route;
+use crate::engine::Answer;
 use crate::front::cors::Cors;
 use crate::front::deliver;
 use crate::front::problem::Problem;
@@ -21,6 +21,9 @@ use crate::message::{Body, Budget, Fields, Kept, NoRoom, Priority, Spool, embed}
 
 /// Entries are gathered into writes of about this size.
 const CHUNK: usize = 64 << 10;
+
+/// How one part ended.
+pub type Outcome = Result<Answer, Problem>;
 
 #[derive(Serialize)]
 struct Entry<'a> {

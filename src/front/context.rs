@@ -1,0 +1,93 @@
+//! What all requests share: the engine, the live config, and the little that the front remembers.
+
+use std::net::IpAddr;
+use std::sync::{Arc, Once};
+
+use http::Response;
+use http::header::FORWARDED;
+use http::request::Parts;
+
+use super::links::Urls;
+use super::problem::{self, Problem};
+use super::send_back::SentBack;
+use crate::config::{Config, Live, Route};
+use crate::engine::{Answer, Engine};
+use crate::job::Id;
+use crate::message::headers::X_FORWARDED_FOR;
+use crate::message::{Caller, Chain, Inbound, Upload};
+use crate::metrics::Metrics;
+
+pub struct Front {
+    pub(super) engine: &'static Engine,
+    pub(super) config: Arc<Live>,
+    /// No reload changes it, since ids that are out lead there.
+    pub(super) pending_path: String,
+    pub(super) sent_back: SentBack,
+    untrusted_proxy_warning: Once,
+}
+
+impl Front {
+    pub fn new(engine: &'static Engine, config: Arc<Live>) -> Front {
+        problem::CODES
+            .iter()
+            .for_each(|code| engine.metrics.add_error(code));
+        Front {
+            engine,
+            pending_path: config.load().pending_path.clone(),
+            config,
+            sent_back: SentBack::new(),
+            untrusted_proxy_warning: Once::new(),
+        }
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.engine.metrics
+    }
+
+    /// For every response that is about to be written.
+    pub fn count<B>(&self, response: &Response<B>) {
+        let code = response.extensions().get::<problem::Code>();
+        (self.engine.metrics).responded(response.status(), code.map(|it| it.0));
+    }
+
+    pub(super) fn count_answer(&self, route: &Route, answer: &Answer) {
+        if answer.saved_call {
+            self.engine.metrics.call_saved(&route.name, answer.source);
+        }
+    }
+
+    pub(super) fn urls<'a>(&'a self, chain: &'a Chain, id: Id) -> Urls<'a> {
+        Urls {
+            chain,
+            pending_path: &self.pending_path,
+            id,
+        }
+    }
+
+    pub(super) fn upload(&self, body: Inbound, limit: u64) -> Result<Upload, Problem> {
+        Ok(Upload::new(
+            body,
+            limit,
+            self.config.load().limits.read_timeout,
+        )?)
+    }
+
+    pub(super) fn caller(&self, config: &Config, peer: IpAddr, head: &Parts) -> Caller {
+        let (forwarding, name) = (&config.forwarding, config.forwarding.header_name());
+        let header = if forwarding.reads_forwarded() {
+            FORWARDED
+        } else {
+            X_FORWARDED_FOR
+        };
+        if head.headers.contains_key(header) && !forwarding.trusts(peer) {
+            self.untrusted_proxy_warning.call_once(|| {
+                tracing::warn!(
+                    %peer,
+                    "{name} came from a peer outside `trusted_proxies`, so its clients all count \
+                     as one address; list it there if it is your gateway"
+                );
+            });
+        }
+        Caller::of(peer, &head.headers, forwarding)
+    }
+}

@@ -1,0 +1,72 @@
+//! What the front gives the server for a request: a response now, or one to wait for.
+
+use std::pin::Pin;
+
+use futures_util::FutureExt;
+use http::header::{self, HeaderValue};
+use http::{Response, StatusCode};
+
+use super::cors::Cors;
+use super::tunnel::Tunnel;
+use crate::engine::Receipt;
+use crate::message::Body;
+
+pub type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+pub enum Reply {
+    Now(Outgoing),
+    /// The request has been read in full, and its response may be long in coming. The future is
+    /// small and borrows nothing from the connection.
+    Held(Pending<Outgoing>),
+}
+
+pub struct Outgoing {
+    pub response: Response<Body>,
+    /// To confirm once the last byte is written.
+    pub receipt: Option<Receipt>,
+    /// Takes over the connection after this response.
+    pub tunnel: Option<Box<Tunnel>>,
+}
+
+/// Changes a response whenever it comes.
+pub fn map_outgoing(
+    reply: Pending<Reply>,
+    change: impl FnOnce(Outgoing) -> Outgoing + Send + 'static,
+) -> Pending<Reply> {
+    Box::pin(reply.map(|reply| match reply {
+        Reply::Now(outgoing) => Reply::Now(change(outgoing)),
+        Reply::Held(answer) => Reply::Held(Box::pin(answer.map(change))),
+    }))
+}
+
+pub fn redirect(status: StatusCode, location: String, cors: &Cors) -> Response<Body> {
+    let text = format!("Follow this redirect, or GET {location}, for the response.\n");
+    let mut response = Response::new(text.into());
+    *response.status_mut() = status;
+    let fields = response.headers_mut();
+    fields.extend(HeaderValue::try_from(location).map(|it| (header::LOCATION, it)));
+    fields.insert(
+        header::CACHE_CONTROL,
+        const { HeaderValue::from_static("no-store") },
+    );
+    let plain_text = const { HeaderValue::from_static("text/plain; charset=utf-8") };
+    fields.insert(header::CONTENT_TYPE, plain_text);
+    cors.allow_any(fields);
+    response
+}
+
+impl From<Response<Body>> for Outgoing {
+    fn from(response: Response<Body>) -> Outgoing {
+        Outgoing {
+            response,
+            receipt: None,
+            tunnel: None,
+        }
+    }
+}
+
+impl From<Response<Body>> for Reply {
+    fn from(response: Response<Body>) -> Reply {
+        Reply::Now(response.into())
+    }
+}

@@ -1,0 +1,93 @@
+//! Finds a request's route, and builds the request that the engine admits on that route.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::request::Parts;
+
+use super::browser::Secret;
+use super::problem::Problem;
+use crate::config::{Config, Route};
+use crate::job::{Claim, Fingerprint, Join, Work};
+use crate::message::{Arrival, Budget, Caller, Head, Kept, Request, Upload};
+
+/// Where a request goes, and what it may share.
+#[derive(Clone)]
+pub struct Routing {
+    pub route: Arc<Route>,
+    pub caller: Caller,
+    /// Its `join` is not known until the request has been read.
+    pub claim: Claim,
+    pub may_join: bool,
+}
+
+/// A request for an upstream, with its headers as they will be forwarded.
+pub struct Routed {
+    pub routing: Routing,
+    pub head: Box<Parts>,
+    pub body: Upload,
+    /// From longhold's own cookie.
+    pub browser: Option<Box<Secret>>,
+    pub arrived: Instant,
+}
+
+impl Routing {
+    /// `path` is the request's path as `normal_path` gives it.
+    pub fn find(
+        config: &Config,
+        head: &Parts,
+        path: &str,
+        caller: Caller,
+    ) -> Result<Routing, Problem> {
+        let matched = config.route_for(head, path).ok_or(Problem::NoRoute)?;
+        Ok(Routing {
+            may_join: !matched.is_ambiguous,
+            ..Routing::on(matched.route, head, path, caller)
+        })
+    }
+
+    pub fn on(route: &Arc<Route>, head: &Parts, path: &str, caller: Caller) -> Routing {
+        let work = route.work();
+        let claim = Claim {
+            lane: route.lane,
+            // A batch's parts each speak for themselves.
+            is_write: route.is_write(&head.method) && work != Work::Batch,
+            work,
+            join: Join::Never,
+            scopes: caller.scopes(path),
+        };
+        Routing {
+            route: route.clone(),
+            caller,
+            claim,
+            may_join: true,
+        }
+    }
+}
+
+pub fn build_request(
+    budget: &Budget,
+    routing: Routing,
+    head: &Parts,
+    (body, body_digest): (Kept, Fingerprint),
+) -> Result<Arc<Request>, Problem> {
+    let arrival = Arrival {
+        route: routing.route,
+        head: Head::of(head),
+        body,
+        body_digest,
+        caller: routing.caller,
+    };
+    let join = match arrival.join().map_err(Problem::Key)? {
+        Join::Read { .. } if !routing.may_join => Join::Never,
+        join => join,
+    };
+    let charge = budget.admit(arrival.cost()).ok_or(Problem::NoRoom)?;
+    Ok(arrival.into_request(
+        Claim {
+            join,
+            ..routing.claim
+        },
+        charge,
+    ))
+}
