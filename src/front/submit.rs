@@ -13,6 +13,7 @@ use super::browser::Secret;
 use super::chain::Hold;
 use super::context::Front;
 use super::cors::Cors;
+use super::forwarding_headers::is_https;
 use super::prefer::Prefer;
 use super::problem::Problem;
 use super::reply::{Pending, Reply};
@@ -147,7 +148,7 @@ fn begin_chain(
     let cookie = chain.is_navigation.then(|| {
         let secret = browser.get_or_insert_with(|| Secret::new().into());
         chain.browser = Some(secret.digest());
-        let is_https = request.head.fields.get("x-forwarded-proto") == Some(b"https");
+        let is_https = is_https(&request.head.to_parts().headers, &config);
         secret.cookie(&config, is_https).into()
     });
     (chain.into(), cookie)

@@ -183,6 +183,19 @@ fn longholds_cookie_never_reaches_the_upstream_or_keeps_reads_apart() {
 }
 
 #[test]
+fn a_page_loads_cookie_is_secure_however_the_gateway_spells_https() {
+    let rig = Rig::detached("");
+    for (target, scheme, is_secure) in [("/a", "HTTPS", true), ("/b", "HTTP", false)] {
+        let request = get(target).with("X-Forwarded-Proto", scheme);
+        let redirect = Browser::default().send(&rig, request);
+        let cookie = redirect.header("Set-Cookie").unwrap();
+        assert_eq!(cookie.contains("; Secure"), is_secure, "{scheme}: {cookie}");
+        rig.upstream.call().ok("page");
+    }
+    rig.upstream.assert_calls(2);
+}
+
+#[test]
 fn a_prefetch_does_not_use_up_a_page() {
     let rig = Rig::detached("");
     let redirect = rig.uncollected(post("/login", "").navigating(), session("ann"));
