@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::table::table;
 use crate::app::default_store::with_alternatives;
 use crate::config::{
-    Config, Forwarding, HopUrl, IdentityPart, Mode, Patience, Route, StateFolder, StoreKind,
+    Config, Forwarding, HopUrl, IdentityPart, Mode, RedirectBudget, Route, StateFolder, StoreKind,
 };
 
 pub fn describe(config: &Config) -> Result<String, Box<dyn Error>> {
@@ -200,16 +200,21 @@ fn client_table(config: &Config) -> Vec<String> {
     if distinct.is_empty() {
         return Vec::new();
     }
-    let row = |name: &str, patience: Patience| {
-        let redirects = patience
+    let row = |name: &str, redirect_budget: RedirectBudget| {
+        let redirects = redirect_budget
             .max_redirects
             .map_or("any".into(), |it| it.to_string());
-        let waits = distinct.iter().map(|route| longest_wait(route, patience));
+        let waits = distinct
+            .iter()
+            .map(|route| longest_wait(route, redirect_budget));
         let waits = waits.map(|wait| wait.map_or("no limit".into(), time));
         [name.into(), redirects].into_iter().chain(waits).collect()
     };
-    let known = config.clients.iter().map(|it| row(&it.name, it.patience));
-    let others = row("others", Patience::default());
+    let known = config
+        .clients
+        .iter()
+        .map(|it| row(&it.name, it.redirect_budget));
+    let others = row("others", RedirectBudget::default());
     let mut heading = vec!["client".into(), "redirects".into()];
     heading.extend(distinct.iter().map(|route| format!("like {}", route.name)));
     let mut lines = vec![
@@ -222,13 +227,15 @@ fn client_table(config: &Config) -> Vec<String> {
 }
 
 /// The last hop is held until the job ends, but only one hold of it is sure to pass the gateway.
-fn longest_wait(route: &Route, patience: Patience) -> Option<Duration> {
-    let capped = |hold: Duration| hold.min(patience.hold.unwrap_or(hold));
+fn longest_wait(route: &Route, redirect_budget: RedirectBudget) -> Option<Duration> {
+    let capped = |hold: Duration| hold.min(redirect_budget.hold.unwrap_or(hold));
     let last = route.longest_hold().unwrap_or(capped(route.hold));
-    let by_redirects = patience.max_redirects.map(|redirects| match redirects {
-        0 => last,
-        _ => capped(route.first_hold) + capped(route.hold) * (redirects - 1) + last,
-    });
+    let by_redirects = redirect_budget
+        .max_redirects
+        .map(|redirects| match redirects {
+            0 => last,
+            _ => capped(route.first_hold) + capped(route.hold) * (redirects - 1) + last,
+        });
     by_redirects.into_iter().chain(route.max_wait).min()
 }
 

@@ -15,12 +15,12 @@ pub struct Profile {
     pattern: String,
     position: Position,
     follows: Follows,
-    pub patience: Patience,
+    pub redirect_budget: RedirectBudget,
 }
 
-/// The default is that of an unknown client: no limits.
+/// How many redirects a client follows, and how long it waits for each. The default has no limits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Patience {
+pub struct RedirectBudget {
     pub max_redirects: Option<u32>,
     /// Caps each hold that ends in a redirect.
     pub hold: Option<Duration>,
@@ -31,7 +31,7 @@ pub struct Patience {
 pub struct Client {
     /// Its profile's name, so there are only so many.
     pub family: Arc<str>,
-    pub patience: Patience,
+    pub redirect_budget: RedirectBudget,
 }
 
 /// Where the pattern stands in the User-Agent.
@@ -96,7 +96,7 @@ static UNPROFILED: LazyLock<[(&str, Arc<str>); 3]> = LazyLock::new(|| {
 impl Profile {
     pub(super) fn built_in() -> impl Iterator<Item = Profile> {
         let profile = |(name, pattern, position, redirects, follows): (&str, &str, _, _, _)| {
-            let patience = Patience {
+            let redirect_budget = RedirectBudget {
                 max_redirects: Some(redirects),
                 hold: (pattern == OKHTTP).then_some(OKHTTP_HOLD),
             };
@@ -105,7 +105,7 @@ impl Profile {
                 pattern: pattern.into(),
                 position,
                 follows,
-                patience,
+                redirect_budget,
             }
         };
         BUILT_IN.into_iter().map(profile)
@@ -114,7 +114,7 @@ impl Profile {
     pub(super) fn read(section: &Section) -> Profile {
         let name = section.get("user_agent", values::name).unwrap_or_default();
         let max_redirects = section.get("max_redirects", values::count);
-        let patience = Patience {
+        let redirect_budget = RedirectBudget {
             max_redirects: max_redirects.map(|count| count as u32),
             hold: section.get("hold", values::nonzero_time),
         };
@@ -127,7 +127,7 @@ impl Profile {
             name: name.into(),
             position: Position::Anywhere,
             follows: Follows::All,
-            patience,
+            redirect_budget,
         }
     }
 
@@ -156,10 +156,10 @@ impl Client {
             let known = UNPROFILED.iter().find(|it| user_agent.starts_with(it.0));
             return Client {
                 family: known.expect("the last matches any").1.clone(),
-                patience: Patience::default(),
+                redirect_budget: RedirectBudget::default(),
             };
         };
-        let max_redirects = match profile.patience.max_redirects {
+        let max_redirects = match profile.redirect_budget.max_redirects {
             _ if !profile.follows(method) => Some(0),
             Some(BROWSER_REDIRECTS) if navigation && profile.pattern == BROWSER => {
                 Some(NAVIGATION_REDIRECTS)
@@ -168,9 +168,9 @@ impl Client {
         };
         Client {
             family: profile.name.clone(),
-            patience: Patience {
+            redirect_budget: RedirectBudget {
                 max_redirects,
-                ..profile.patience
+                ..profile.redirect_budget
             },
         }
     }

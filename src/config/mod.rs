@@ -33,7 +33,7 @@ use rustls::sign::CertifiedKey;
 pub use admin::Admin;
 pub use batch::Batch;
 pub use callback::{Callback, Place, Vendor};
-pub use client::{Client, Patience, Profile};
+pub use client::{Client, Profile, RedirectBudget};
 pub use default_store::StateFolder;
 pub use forwarding::{ForwardedHeader, Forwarding};
 pub use limits::Limits;

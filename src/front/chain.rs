@@ -135,7 +135,7 @@ impl Hold {
     }
 
     fn usual_ending(&self) -> Ending {
-        match self.chain.patience.max_redirects {
+        match self.chain.redirect_budget.max_redirects {
             _ if self.accept_after.is_some() => Ending::Accepted,
             // A redirect that the client will not follow is a certain failure.
             Some(most @ 1..) if self.hops() >= most && self.is_navigation => Ending::Accepted,
@@ -150,13 +150,13 @@ impl Hold {
 
     /// How long from its arrival the request may be held. `None` is until the job ends.
     fn limit(&self) -> Option<(Duration, Ending)> {
-        let (route, patience) = (&self.chain.route, self.chain.patience);
+        let (route, redirect_budget) = (&self.chain.route, self.chain.redirect_budget);
         let hold = self.returning.map_or(route.first_hold, |_| route.hold);
         let own = match (self.usual_ending(), self.accept_after) {
             _ if self.gets_no_id => route.longest_hold().map(|it| (it, Ending::StillRunning)),
             (ending, Some(wait)) => return Some((wait, ending)),
             (ending @ Ending::StillRunning, _) => route.longest_hold().map(|it| (it, ending)),
-            (ending, _) => Some((hold.min(patience.hold.unwrap_or(hold)), ending)),
+            (ending, _) => Some((hold.min(redirect_budget.hold.unwrap_or(hold)), ending)),
         };
         let waited = self
             .front

@@ -34,7 +34,7 @@ where
     let (engine, routes) = (&hop.front.engine, &config.routes);
     let chain = guess_chain(hop, &config);
     let is_last = chain
-        .patience
+        .redirect_budget
         .max_redirects
         .is_some_and(|most| hop.link.hops() >= most);
     let limit = match is_last {
@@ -42,7 +42,7 @@ where
         false => routes
             .iter()
             .map(|it| it.hold)
-            .chain(chain.patience.hold)
+            .chain(chain.redirect_budget.hold)
             .min(),
     };
     tracing::debug!(hop = hop.link.hops(), "request held");
@@ -95,7 +95,7 @@ fn guess_chain(hop: &Hop, config: &Config) -> Chain {
         target: links::without_hop(&head.uri.to_string()).into(),
         began: hop.front.engine.time_of(hop.arrived),
         family: client.family,
-        patience: client.patience,
+        redirect_budget: client.redirect_budget,
         is_navigation: is_navigation(head),
         body: None,
         browser: None,

@@ -27,7 +27,7 @@ pub fn is_needed(answer: &Answer, chain: &Chain, hop: Returning) -> Option<Statu
     let follows_chain = matches!(hop.link, Wait::Pending(Some(_)) | Wait::Same(_));
     let has_redirect_left = chain.is_navigation
         || chain
-            .patience
+            .redirect_budget
             .max_redirects
             .is_none_or(|most| hop.link.hops() < most);
     let is_needed = match response.status {
@@ -47,7 +47,7 @@ impl SentBack {
     }
 
     pub fn note(&self, status: StatusCode, chain: &Chain, hop: Returning) {
-        if let Some(most) = chain.patience.max_redirects {
+        if let Some(most) = chain.redirect_budget.max_redirects {
             let left = most.saturating_sub(hop.link.hops() + 1);
             self.0.insert(hop.client.asking(chain), (status, left));
         }
@@ -56,7 +56,7 @@ impl SentBack {
     /// Lowers a new chain's redirects by those that its client has spent, or must keep for a 304.
     pub fn limit_redirects(&self, request: &Request, chain: &mut Chain) {
         let Some(most @ 1..) = chain
-            .patience
+            .redirect_budget
             .max_redirects
             .filter(|_| chain.keeps_method())
         else {
@@ -75,6 +75,6 @@ impl SentBack {
             _ => fields.get("authorization").is_some(),
         });
         let most = most - u32::from(has_cache && is_conditional);
-        chain.patience.max_redirects = Some(left.map_or(most, |(_, left)| left.min(most)));
+        chain.redirect_budget.max_redirects = Some(left.map_or(most, |(_, left)| left.min(most)));
     }
 }

@@ -121,7 +121,8 @@ async fn hold_shared(
     browser: &mut Option<Box<Secret>>,
 ) -> Result<Option<Hold>, Problem> {
     let (chain, cookie) = begin_chain(front, request, arrived, browser);
-    let is_held = || !request.route.first_hold.is_zero() || chain.patience.max_redirects == Some(0);
+    let is_held =
+        || !request.route.first_hold.is_zero() || chain.redirect_budget.max_redirects == Some(0);
     let wish = Wish {
         will_wait: accept_after.map_or_else(is_held, |wait| !wait.is_zero()),
         needs_id: accept_after.is_some(),

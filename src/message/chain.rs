@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::Method;
 
 use super::{Request, headers, random};
-use crate::config::{Client, Mode, Patience, Profile, Route};
+use crate::config::{Client, Mode, Profile, RedirectBudget, Route};
 use crate::job::{Fingerprint, Id, Time};
 
 pub struct Chain {
@@ -14,7 +14,7 @@ pub struct Chain {
     pub target: Box<str>,
     pub began: Time,
     pub family: Arc<str>,
-    pub patience: Patience,
+    pub redirect_budget: RedirectBudget,
     pub is_navigation: bool,
     /// A digest of the request's body, to know a client that sends it again on each hop.
     pub body: Option<Fingerprint>,
@@ -32,10 +32,10 @@ impl Chain {
         let user_agent = String::from_utf8_lossy(user_agent);
         let Client {
             family,
-            mut patience,
+            mut redirect_budget,
         } = Client::of(clients, &user_agent, &head.method, is_navigation);
         if request.route.mode == Mode::Block {
-            patience.max_redirects = Some(0);
+            redirect_budget.max_redirects = Some(0);
         }
         // A request that came back from Redis has no digest.
         let has_digest = request.body.len() == 0 || request.body_digest != Fingerprint::default();
@@ -45,7 +45,7 @@ impl Chain {
             target: head.target.clone(),
             began,
             family,
-            patience,
+            redirect_budget,
             is_navigation,
             body: has_digest.then_some(request.body_digest),
             browser: None,

@@ -112,7 +112,7 @@ pub fn chain(route: &Arc<Route>, target: &Uri) -> Chain {
         target: target.to_string().into(),
         began: Time::default(),
         family: "other".into(),
-        patience: Default::default(),
+        redirect_budget: Default::default(),
         is_navigation: false,
         body: None,
         browser: None,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::wire::{self, millis};
-use crate::config::{ConcurrencyScope, Config, Patience, Route};
+use crate::config::{ConcurrencyScope, Config, RedirectBudget, Route};
 use crate::job::{Fingerprint, Time};
 use crate::message::Chain;
 
@@ -109,8 +109,8 @@ impl Lanes {
             method: chain.method.as_str().into(),
             target: chain.target.clone(),
             family: chain.family.to_string(),
-            max_redirects: chain.patience.max_redirects,
-            hold: chain.patience.hold.map(millis),
+            max_redirects: chain.redirect_budget.max_redirects,
+            hold: chain.redirect_budget.hold.map(millis),
             is_navigation: chain.is_navigation,
             body: chain
                 .body
@@ -128,7 +128,7 @@ impl Lanes {
             target: stored.target,
             began,
             family: stored.family.into(),
-            patience: Patience {
+            redirect_budget: RedirectBudget {
                 max_redirects: stored.max_redirects,
                 hold: stored.hold.map(Duration::from_millis),
             },

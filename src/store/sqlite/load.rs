@@ -11,7 +11,7 @@ use rusqlite::{Connection, Row};
 use super::Fault;
 use super::columns::Count;
 use super::messages::{self, PIECE, POSITION_BITS};
-use crate::config::{Config, Patience, Route, normal_path};
+use crate::config::{Config, RedirectBudget, Route, normal_path};
 use crate::job::{
     self, Claim, FailureKind, Fingerprint, Id, JobNumber, JobRecord, Join, Medium, Part, Recorded,
     RecoveredJob, Scope, TicketRecord, Tokens,
@@ -174,7 +174,7 @@ impl Loader<'_> {
             target: row.get("target")?,
             began: row.get("began")?,
             family: row.get("family")?,
-            patience: Patience {
+            redirect_budget: RedirectBudget {
                 max_redirects: row.get("max_redirects")?,
                 hold: row.get::<_, Option<Count>>("hold")?.map(Into::into),
             },
