@@ -46,7 +46,7 @@ pub struct Section<'a> {
 }
 
 /// Where a value was written.
-enum Place {
+enum WrittenAt {
     Line(usize),
     Outside(String),
 }
@@ -93,18 +93,18 @@ impl<'a> Reader<'a> {
         Err(ConfigError(faults.into_iter().map(|it| it.1).collect()))
     }
 
-    fn describe(&self, place: &Place, cause: impl Display) -> String {
+    fn describe(&self, place: &WrittenAt, cause: impl Display) -> String {
         match (place, self.file) {
-            (Place::Outside(name), _) => format!("{name}: {cause}"),
-            (Place::Line(_), None) => cause.to_string(),
-            (Place::Line(0), Some(file)) => format!("{}: {cause}", file.display()),
-            (Place::Line(line), Some(file)) => format!("{}:{line}: {cause}", file.display()),
+            (WrittenAt::Outside(name), _) => format!("{name}: {cause}"),
+            (WrittenAt::Line(_), None) => cause.to_string(),
+            (WrittenAt::Line(0), Some(file)) => format!("{}: {cause}", file.display()),
+            (WrittenAt::Line(line), Some(file)) => format!("{}:{line}: {cause}", file.display()),
         }
     }
 
-    fn fault(&self, place: &Place, cause: impl Display) {
+    fn fault(&self, place: &WrittenAt, cause: impl Display) {
         let order = match place {
-            Place::Line(line @ 1..) => *line,
+            WrittenAt::Line(line @ 1..) => *line,
             _ => usize::MAX,
         };
         let fault = self.describe(place, cause);
@@ -217,7 +217,7 @@ impl<'a> Section<'a> {
     pub fn reject_unknown_keys(&self) {
         let known = self.known.borrow();
         for (index, Entry { key, line, .. }) in self.entries.iter().enumerate() {
-            let place = Place::Line(*line);
+            let place = WrittenAt::Line(*line);
             if !known.iter().any(|it| it.eq_ignore_ascii_case(key)) {
                 let within = if self.title.is_empty() { "" } else { " in " };
                 let (title, advice) = (&self.title, self.advise(&key.to_lowercase()));
@@ -250,7 +250,7 @@ impl<'a> Section<'a> {
         let entries = entry.map_or(Some(&[][..]), |entry| entry.value.entries());
         if entries.is_none() {
             let cause = format!("expected a table, written under {title}");
-            self.reader.fault(&Place::Line(line), cause);
+            self.reader.fault(&WrittenAt::Line(line), cause);
         }
         Section {
             reader: self.reader,
@@ -268,17 +268,17 @@ impl<'a> Section<'a> {
         self.entries.iter().find(|entry| entry.is_named(key))
     }
 
-    fn place_of(&self, key: &str) -> Place {
+    fn place_of(&self, key: &str) -> WrittenAt {
         let found = self.with_value(key, &|_| ());
-        found.map_or(Place::Line(self.line), |((), place)| place)
+        found.map_or(WrittenAt::Line(self.line), |((), place)| place)
     }
 
-    fn with_value<T>(&self, key: &str, read: &dyn Fn(&Value) -> T) -> Option<(T, Place)> {
+    fn with_value<T>(&self, key: &str, read: &dyn Fn(&Value) -> T) -> Option<(T, WrittenAt)> {
         if let Some((name, text)) = self.overridden(key) {
-            return Some((read(&Value::Typed(text.clone())), Place::Outside(name)));
+            return Some((read(&Value::Typed(text.clone())), WrittenAt::Outside(name)));
         }
         match self.entry(key) {
-            Some(entry) => Some((read(&entry.value), Place::Line(entry.line))),
+            Some(entry) => Some((read(&entry.value), WrittenAt::Line(entry.line))),
             None => self.parent.filter(|_| self.inherits)?.with_value(key, read),
         }
     }

@@ -38,7 +38,7 @@ pub enum Command {
         /// The job's number, as in the log and in `jobs list`
         number: u64,
         #[command(flatten)]
-        place: Place,
+        source: JobSource,
         #[arg(long, default_value = "table", ignore_case = true)]
         format: Format,
     },
@@ -47,7 +47,7 @@ pub enum Command {
         /// The job's number, as in the log and in `jobs list`
         number: u64,
         #[command(flatten)]
-        place: Place,
+        source: JobSource,
     },
     /// Write every job to standard output, oldest first
     Export {
@@ -59,7 +59,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Place {
+pub struct JobSource {
     #[command(flatten)]
     location: Location,
     /// The address of the server whose default store is meant, if there are several
@@ -73,7 +73,7 @@ pub struct Place {
 #[derive(Args)]
 pub struct Selection {
     #[command(flatten)]
-    place: Place,
+    source: JobSource,
     /// Only jobs of the route with this name
     #[arg(long, value_name = "NAME")]
     route: Option<String>,
@@ -111,16 +111,16 @@ pub fn run(command: Command) -> Result<(), ArchiveError> {
         }
         Command::Show {
             number,
-            place,
+            source,
             format,
         } => {
-            let (reader, mut filter) = place.open()?;
+            let (reader, mut filter) = source.open()?;
             filter.job = Some(JobNumber(number));
             let entry = reader.page(&Query::all(filter))?.pop();
             output::show(format, &entry.ok_or(unknown(JobNumber(number)))?, &mut out)?;
         }
-        Command::Cancel { number, place } => {
-            let (_, _, admin) = place.load(|_| true)?;
+        Command::Cancel { number, source } => {
+            let (_, _, admin) = source.load(|_| true)?;
             let admin = admin.ok_or(format!(
                 "a cancel goes through the admin listener; {NAME_ADMIN}"
             ))?;
@@ -139,7 +139,7 @@ fn unknown(JobNumber(number): JobNumber) -> String {
 
 impl Selection {
     fn open(self) -> Result<(Box<dyn Archive>, Query), ArchiveError> {
-        let (reader, retained) = self.place.open()?;
+        let (reader, retained) = self.source.open()?;
         let filter = Filter {
             route: self.route,
             state: self.state,
@@ -151,7 +151,7 @@ impl Selection {
     }
 }
 
-impl Place {
+impl JobSource {
     fn load(
         &self,
         needs_admin: impl FnOnce(&Storage) -> bool,
