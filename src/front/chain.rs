@@ -24,15 +24,24 @@ pub struct Hold {
     arrived: Instant,
     /// `None` on a chain's first request.
     pub returning: Option<Returning>,
-    /// Held as in `block` mode, because the store is down, the process is stopping, or the client
-    /// was sent back here for its result.
-    pub gets_no_id: bool,
+    pub id_policy: IdPolicy,
     /// The client knows the job API, and wants a 202 after this long.
     pub accept_after: Option<Duration>,
     /// A person is looking, so the progress page takes the place of JSON.
     pub is_navigation: bool,
     /// The `Set-Cookie` that goes out with a page load's id, or on a hop with its result.
     pub cookie: Option<Box<HeaderValue>>,
+}
+
+/// Whether a hold may end by giving its client an id to come back with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IdPolicy {
+    Offer,
+    /// The request is held as in `block` mode, because the store is down, the process is stopping,
+    /// or the client was sent back here for its result.
+    Withhold,
+    /// The store has refused an id, so the request is held as in `block` mode even during shutdown.
+    Refused,
 }
 
 /// What ends a hold that gets no answer.
@@ -53,7 +62,10 @@ impl Hold {
     ) -> Hold {
         Hold {
             front,
-            gets_no_id: visit.is_returning(),
+            id_policy: match visit.is_returning() {
+                true => IdPolicy::Withhold,
+                false => IdPolicy::Offer,
+            },
             visit,
             cookie: None,
             accept_after: None,
@@ -67,20 +79,21 @@ impl Hold {
 
     pub fn reply(mut self) -> Reply {
         Reply::Held(Box::pin(async move {
-            let mut is_refused = false;
             loop {
                 // Every held request pays for this future, so it keeps nothing that only its end needs.
                 let parting = {
-                    let waited = match is_refused && self.visit.is_shared() {
-                        true => Box::pin(self.wait_for_store()).await,
-                        false => self.wait(!is_refused).await,
+                    let waited = match self.id_policy {
+                        IdPolicy::Refused if self.visit.is_shared() => {
+                            Box::pin(self.wait_for_store()).await
+                        }
+                        _ => self.wait().await,
                     };
                     Box::pin(self.part(waited))
                 };
                 if let Some(outgoing) = parting.await {
                     return outgoing;
                 }
-                (self.gets_no_id, is_refused) = (true, true);
+                self.id_policy = IdPolicy::Refused;
             }
         }))
     }
@@ -90,7 +103,7 @@ impl Hold {
         let (front, ending) = (self.front.clone(), self.usual_ending());
         tokio::select! {
             biased;
-            waited = self.wait(false) => waited,
+            waited = self.wait() => waited,
             () = front.engine.recovery() => Err(ending),
         }
     }
@@ -114,13 +127,14 @@ impl Hold {
         }
     }
 
-    async fn wait(&mut self, may_hand_over: bool) -> Result<Answer, Ending> {
+    async fn wait(&mut self) -> Result<Answer, Ending> {
         let limit = self.limit();
         if let Some((Duration::ZERO, ending)) = limit {
             return Err(ending);
         }
         tracing::debug!(hop = self.hops(), "request held");
         let ending = self.usual_ending();
+        let may_hand_over = self.id_policy != IdPolicy::Refused;
         let answer = self
             .visit
             .answer(may_hand_over.then_some(ending != Ending::StillRunning));
@@ -153,7 +167,9 @@ impl Hold {
         let (route, redirect_budget) = (&self.chain.route, self.chain.redirect_budget);
         let hold = self.returning.map_or(route.first_hold, |_| route.hold);
         let own = match (self.usual_ending(), self.accept_after) {
-            _ if self.gets_no_id => route.longest_hold().map(|it| (it, Ending::StillRunning)),
+            _ if self.id_policy != IdPolicy::Offer => {
+                route.longest_hold().map(|it| (it, Ending::StillRunning))
+            }
             (ending, Some(wait)) => return Some((wait, ending)),
             (ending @ Ending::StillRunning, _) => route.longest_hold().map(|it| (it, ending)),
             (ending, _) => Some((hold.min(redirect_budget.hold.unwrap_or(hold)), ending)),

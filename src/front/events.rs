@@ -27,9 +27,15 @@ struct Feed {
     front: Arc<Front>,
     id: Id,
     watcher: Watcher,
-    /// `None` until the first event.
-    sent: Option<Gist>,
-    has_ended: bool,
+    sent: Sent,
+}
+
+/// The latest event of a stream.
+#[derive(PartialEq)]
+enum Sent {
+    Nothing,
+    Update(Gist),
+    Final,
 }
 
 /// What makes an event. The estimate alone does not, since it changes with the clock.
@@ -40,8 +46,7 @@ pub fn stream(front: Arc<Front>, id: Id, now: Status, cors: &Cors) -> Response<B
         watcher: front.engine.watch(id, true),
         front,
         id,
-        sent: None,
-        has_ended: false,
+        sent: Sent::Nothing,
     };
     let events = stream::unfold(feed, |mut feed| async { Some((feed.next().await?, feed)) });
     // A keep-alive leaves the wait for the next event as it is, since the store may be slow.
@@ -58,15 +63,19 @@ pub fn stream(front: Arc<Front>, id: Id, now: Status, cors: &Cors) -> Response<B
 
 impl Feed {
     async fn next(&mut self) -> Option<String> {
-        if self.has_ended {
-            return None;
+        match self.sent {
+            Sent::Final => return None,
+            Sent::Update((JobState::Queued, ..)) => sleep(QUEUE_PACE).await,
+            Sent::Nothing | Sent::Update(_) => {}
         }
-        if matches!(self.sent, Some((JobState::Queued, ..))) {
-            sleep(QUEUE_PACE).await;
-        }
-        let changed = self.watcher.until(|status| Some(gist(status)) != self.sent);
+        let changed = self
+            .watcher
+            .until(|status| Sent::Update(gist(status)) != self.sent);
         let status = changed.await?;
-        (self.sent, self.has_ended) = (Some(gist(&status)), status::has_ended(&status));
+        self.sent = match status::has_ended(&status) {
+            true => Sent::Final,
+            false => Sent::Update(gist(&status)),
+        };
         let document = status::document(&status, self.front.urls(&status.chain, self.id));
         Some(format!("event: status\ndata: {document}\n\n"))
     }

@@ -10,7 +10,7 @@ use hyper::body::Body as _;
 
 use super::batch;
 use super::browser::Secret;
-use super::chain::Hold;
+use super::chain::{Hold, IdPolicy};
 use super::context::Front;
 use super::cors::Cors;
 use super::forwarding_headers::is_https;
@@ -181,7 +181,9 @@ impl First {
             begin_chain(&self.front, &self.request, self.arrived, &mut self.browser);
         let mut hold = Hold::new(self.front, self.visit, chain, self.cors, self.arrived);
         (hold.accept_after, hold.cookie) = (self.accept_after, cookie);
-        hold.gets_no_id |= self.gets_no_id;
+        if self.gets_no_id {
+            hold.id_policy = IdPolicy::Withhold;
+        }
         hold.reply()
     }
 }
