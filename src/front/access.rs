@@ -17,7 +17,7 @@ use crate::message::{Body, BoxError, Caller, url};
 
 const LONGEST_TEXT: usize = 512;
 
-/// It is written when it is dropped.
+/// One line of the log, which is written when this value is dropped.
 pub struct Line {
     client: IpAddr,
     method: Method,

@@ -1,4 +1,4 @@
-//! The job API's views of a ticket. Its result is served by `hop`, like any other wait.
+//! The job API's views of a ticket. The ticket's result is served by `hop`, like any other wait.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,13 +13,13 @@ use super::links::{Action, Urls};
 use super::prefer::Prefer;
 use super::problem::Problem;
 use super::reply::{Pending, Reply, redirect};
-use super::request_body::after_body;
+use super::request_body::after_discarding_body;
 use super::{browser, events, forwarding_headers, page, reload, status};
 use crate::engine::Status;
 use crate::job::{Id, JobState};
 use crate::message::{Body, Inbound, url};
 
-/// None of these takes a body, but a form or an SDK may send a small one.
+/// No URL of the job API takes a body, but a form or an SDK may send a small one.
 const LARGEST_BODY: u64 = 64 << 10;
 /// A cancel waits at least this long for the disk, however short the hold is.
 const SLOWEST_SYNC: Duration = Duration::from_secs(3);
@@ -38,10 +38,10 @@ pub fn serve(
         (_, &Method::GET | &Method::HEAD) => {}
         _ => return Err(Problem::WrongMethod("GET, HEAD")),
     }
-    let is_for_people =
+    let wants_html =
         action == Action::View || (action == Action::Cancel && browser::is_navigation(&head));
     let (prefer, owned) = (Prefer::of(&head.headers), (front.clone(), cors.clone()));
-    after_body(front, body, LARGEST_BODY, cors, async move {
+    after_discarding_body(front, body, LARGEST_BODY, cors, async move {
         let (front, cors) = owned;
         let found = match id {
             Some(id) => status_now(&front, id).await.map(|now| (id, now)),
@@ -49,7 +49,7 @@ pub fn serve(
         };
         let (id, now) = match found {
             Ok(found) => found,
-            Err(Problem::UnknownId) if is_for_people => {
+            Err(Problem::UnknownId) if wants_html => {
                 return page::expired(StatusCode::NOT_FOUND, id).into();
             }
             Err(problem) => return problem.response(&cors).into(),
@@ -72,7 +72,7 @@ pub fn serve(
             })),
             Action::Cancel => {
                 let cancelled = cancel(&front, id, now.chain.route.hold.max(SLOWEST_SYNC)).await;
-                match is_for_people {
+                match wants_html {
                     true => redirect(StatusCode::SEE_OTHER, urls.below("view"), &cors).into(),
                     false => respond(&front, id, cancelled, &cors).into(),
                 }
@@ -132,7 +132,7 @@ async fn cancel(front: &Front, id: Id, limit: Duration) -> Result<Status, Proble
         .await
         .map_err(|_| Problem::NotWritten)?;
     let was_under_way = was_under_way.ok_or(Problem::UnknownId)?;
-    // It shows as ended once that is on disk. A repeat must wait for that too.
+    // The job shows as ended only once the cancel is on disk. A repeated cancel waits for that too.
     let status = status_at_end(front, id, limit).await?;
     match (status::has_ended(&status), was_under_way) {
         (false, _) => Err(Problem::NotWritten),

@@ -22,8 +22,8 @@ const LINK: &str = "_longhold_k";
 /// The value of the cookie that a browser shows for all its page loads.
 pub struct Secret(Fingerprint);
 
-/// A ticket as one request finds it.
-pub struct Found {
+/// A ticket, and whether the request that looked it up may have its result.
+pub struct TicketAccess {
     pub ticket: TicketState,
     /// False if the result is for another browser.
     pub may_have_result: bool,
@@ -34,12 +34,12 @@ impl Secret {
         Secret(Fingerprint(random()))
     }
 
-    /// What a chain keeps of it.
+    /// A chain keeps only this digest of the secret.
     pub fn digest(&self) -> Fingerprint {
         digest_of(&self.0.0)
     }
 
-    /// Its name differs with its value, so two tabs that each get a first cookie keep both.
+    /// The cookie's name depends on its value, so two tabs that each get a first cookie keep both.
     pub fn cookie(&self, config: &Config, is_https: bool) -> HeaderValue {
         cookie(BROWSER, self.0, config, is_https)
     }
@@ -51,7 +51,7 @@ pub fn is_navigation(head: &Parts) -> bool {
     Chain::is_navigation(user_agents.next().unwrap_or_default(), accept)
 }
 
-/// Removes longhold's cookies from a request, and returns the browser's secret if that was one.
+/// Removes longhold's cookies from a request, and returns the browser's secret if one held it.
 pub fn take_cookies(request: &mut HeaderMap) -> Option<Secret> {
     let has_ours = |value: &[u8]| memchr::memmem::find(value, PREFIX.as_bytes()).is_some();
     headers::values(request, COOKIE).find(|it| has_ours(it))?;
@@ -92,21 +92,25 @@ pub fn cookie_for_link(
     Some(cookie(LINK, key, config, is_https))
 }
 
-/// Looks a ticket up without visiting it, and binds it to its browser if this request is from that.
-pub async fn find(front: &Front, id: Id, request: &HeaderMap) -> Result<Option<Found>, Down> {
+/// Looks a ticket up without visiting it, and binds it to its browser if that browser is asking.
+pub async fn find(
+    front: &Front,
+    id: Id,
+    request: &HeaderMap,
+) -> Result<Option<TicketAccess>, Down> {
     let Some(ticket) = front.engine.inspect(id, false).await? else {
         return Ok(None);
     };
     let chain = &ticket.chain;
-    let is_its_browser = values(request, BROWSER)
+    let is_own_browser = values(request, BROWSER)
         .any(|it| Some(Secret(it).digest()) == chain.browser)
         || values(request, LINK).any(|it| is_link_key(it, chain, id));
-    if is_its_browser && !ticket.is_bound {
+    if is_own_browser && !ticket.is_bound {
         front.engine.inspect(id, true).await?;
     }
     let needs_cookie = id.is_navigation() && (ticket.is_bound || ticket.is_delivered);
-    Ok(Some(Found {
-        may_have_result: is_its_browser || !needs_cookie,
+    Ok(Some(TicketAccess {
+        may_have_result: is_own_browser || !needs_cookie,
         ticket,
     }))
 }

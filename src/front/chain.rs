@@ -27,7 +27,7 @@ pub struct Hold {
     pub id_policy: IdPolicy,
     /// The client knows the job API, and wants a 202 after this long.
     pub accept_after: Option<Duration>,
-    /// A person is looking, so the progress page takes the place of JSON.
+    /// The request is a page load, so the progress page takes the place of JSON.
     pub is_navigation: bool,
     /// The `Set-Cookie` that goes out with a page load's id, or on a hop with its result.
     pub cookie: Option<Box<HeaderValue>>,
@@ -46,7 +46,7 @@ pub enum IdPolicy {
 
 /// What ends a hold that gets no answer.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Ending {
+enum HoldEnd {
     Redirect,
     StillRunning,
     Accepted,
@@ -80,17 +80,17 @@ impl Hold {
     pub fn reply(mut self) -> Reply {
         Reply::Held(Box::pin(async move {
             loop {
-                // Every held request pays for this future, so it keeps nothing that only its end needs.
-                let parting = {
+                // Every held request pays for this future, so what only its last step needs is boxed.
+                let concluding = {
                     let waited = match self.id_policy {
                         IdPolicy::Refused if self.visit.is_shared() => {
                             Box::pin(self.wait_for_store()).await
                         }
                         _ => self.wait().await,
                     };
-                    Box::pin(self.part(waited))
+                    Box::pin(self.conclude(waited))
                 };
-                if let Some(outgoing) = parting.await {
+                if let Some(outgoing) = concluding.await {
                     return outgoing;
                 }
                 self.id_policy = IdPolicy::Refused;
@@ -99,62 +99,62 @@ impl Hold {
     }
 
     /// Waits with no id, but only until it is worth asking the shared store for one again.
-    async fn wait_for_store(&mut self) -> Result<Answer, Ending> {
-        let (front, ending) = (self.front.clone(), self.usual_ending());
+    async fn wait_for_store(&mut self) -> Result<Answer, HoldEnd> {
+        let (front, end) = (self.front.clone(), self.usual_end());
         tokio::select! {
             biased;
             waited = self.wait() => waited,
-            () = front.engine.recovery() => Err(ending),
+            () = front.engine.recovery() => Err(end),
         }
     }
 
     /// `None` if the client can be given no id, and must go on waiting.
-    async fn part(&mut self, waited: Result<Answer, Ending>) -> Option<Outgoing> {
-        let ending = match waited {
+    async fn conclude(&mut self, waited: Result<Answer, HoldEnd>) -> Option<Outgoing> {
+        let end = match waited {
             Ok(answer) => return Some(self.deliver(answer).await),
-            Err(ending) => ending,
+            Err(end) => end,
         };
         let promise = match self.returning {
             Some(returning) => Promise::Made(returning.id),
             None => self.visit.promise(&self.chain).await,
         };
-        let can_wait = self.accept_after.is_none() && ending != Ending::StillRunning;
+        let can_wait = self.accept_after.is_none() && end != HoldEnd::StillRunning;
         match promise {
-            Promise::Made(id) => Some(self.end(id, ending).await),
+            Promise::Made(id) => Some(self.end_with_id(id, end).await),
             Promise::Answered(answer) => Some(self.deliver(answer).await),
             Promise::Refused if can_wait => None,
             Promise::Refused | Promise::InDoubt => Some(Problem::NoId.response(&self.cors).into()),
         }
     }
 
-    async fn wait(&mut self) -> Result<Answer, Ending> {
+    async fn wait(&mut self) -> Result<Answer, HoldEnd> {
         let limit = self.limit();
-        if let Some((Duration::ZERO, ending)) = limit {
-            return Err(ending);
+        if let Some((Duration::ZERO, end)) = limit {
+            return Err(end);
         }
         tracing::debug!(hop = self.hops(), "request held");
-        let ending = self.usual_ending();
+        let end = self.usual_end();
         let may_hand_over = self.id_policy != IdPolicy::Refused;
         let answer = self
             .visit
-            .answer(may_hand_over.then_some(ending != Ending::StillRunning));
+            .answer(may_hand_over.then_some(end != HoldEnd::StillRunning));
         let answer = match limit {
             None => answer.await,
-            Some((span, ending)) => {
+            Some((span, end)) => {
                 let answer = tokio::time::timeout_at((self.arrived + span).into(), answer);
-                answer.await.map_err(|_| ending)?
+                answer.await.map_err(|_| end)?
             }
         };
-        answer.ok_or(ending)
+        answer.ok_or(end)
     }
 
-    fn usual_ending(&self) -> Ending {
+    fn usual_end(&self) -> HoldEnd {
         match self.chain.redirect_budget.max_redirects {
-            _ if self.accept_after.is_some() => Ending::Accepted,
+            _ if self.accept_after.is_some() => HoldEnd::Accepted,
             // A redirect that the client will not follow is a certain failure.
-            Some(most @ 1..) if self.hops() >= most && self.is_navigation => Ending::Accepted,
-            Some(most) if self.hops() >= most => Ending::StillRunning,
-            _ => Ending::Redirect,
+            Some(most @ 1..) if self.hops() >= most && self.is_navigation => HoldEnd::Accepted,
+            Some(most) if self.hops() >= most => HoldEnd::StillRunning,
+            _ => HoldEnd::Redirect,
         }
     }
 
@@ -163,16 +163,16 @@ impl Hold {
     }
 
     /// How long from its arrival the request may be held. `None` is until the job ends.
-    fn limit(&self) -> Option<(Duration, Ending)> {
+    fn limit(&self) -> Option<(Duration, HoldEnd)> {
         let (route, redirect_budget) = (&self.chain.route, self.chain.redirect_budget);
         let hold = self.returning.map_or(route.first_hold, |_| route.hold);
-        let own = match (self.usual_ending(), self.accept_after) {
+        let own = match (self.usual_end(), self.accept_after) {
             _ if self.id_policy != IdPolicy::Offer => {
-                route.longest_hold().map(|it| (it, Ending::StillRunning))
+                route.longest_hold().map(|it| (it, HoldEnd::StillRunning))
             }
-            (ending, Some(wait)) => return Some((wait, ending)),
-            (ending @ Ending::StillRunning, _) => route.longest_hold().map(|it| (it, ending)),
-            (ending, _) => Some((hold.min(redirect_budget.hold.unwrap_or(hold)), ending)),
+            (end, Some(wait)) => return Some((wait, end)),
+            (end @ HoldEnd::StillRunning, _) => route.longest_hold().map(|it| (it, end)),
+            (end, _) => Some((hold.min(redirect_budget.hold.unwrap_or(hold)), end)),
         };
         let waited = self
             .front
@@ -180,21 +180,21 @@ impl Hold {
             .time_of(self.arrived)
             .since(self.chain.began);
         let left = route.max_wait.map(|most| most.saturating_sub(waited));
-        let limits = [left.map(|left| (left, Ending::StillRunning)), own];
+        let limits = [left.map(|left| (left, HoldEnd::StillRunning)), own];
         limits.into_iter().flatten().min_by_key(|(span, _)| *span)
     }
 
-    async fn end(&mut self, id: Id, ending: Ending) -> Outgoing {
+    async fn end_with_id(&mut self, id: Id, end: HoldEnd) -> Outgoing {
         // A client that asked not to wait gets an id even when the result is at hand.
-        let is_hurried = self.limit().is_some_and(|(span, _)| span.is_zero());
+        let wants_no_wait = self.limit().is_some_and(|(span, _)| span.is_zero());
         let answer = match self.returning {
-            None if is_hurried => self.visit.send_away(),
-            _ => self.visit.end(ending == Ending::Redirect).await,
+            None if wants_no_wait => self.visit.send_away(),
+            _ => self.visit.end(end == HoldEnd::Redirect).await,
         };
         match answer {
             Some(answer) => self.deliver(answer).await,
             None => {
-                let mut response = self.send_away(id, ending).await;
+                let mut response = self.interim_response(id, end).await;
                 let cookie = self.cookie.take().map(|it| (header::SET_COOKIE, *it));
                 response.headers_mut().extend(cookie);
                 response.into()
@@ -226,19 +226,19 @@ impl Hold {
         }
     }
 
-    async fn send_away(&mut self, id: Id, ending: Ending) -> Response<Body> {
+    async fn interim_response(&mut self, id: Id, end: HoldEnd) -> Response<Body> {
         let urls = self.front.urls(&self.chain, id);
-        match ending {
-            Ending::Redirect => redirect(
+        match end {
+            HoldEnd::Redirect => redirect(
                 hop_status(&self.chain),
                 urls.hop(self.hops() + 1),
                 &self.cors,
             ),
-            Ending::StillRunning if !self.is_navigation => {
+            HoldEnd::StillRunning if !self.is_navigation => {
                 let result_url = urls.below("result");
                 Problem::StillRunning { id, result_url }.response(&self.cors)
             }
-            Ending::StillRunning | Ending::Accepted => {
+            HoldEnd::StillRunning | HoldEnd::Accepted => {
                 let status = match self.front.engine.status(id).await {
                     Ok(Some(status)) => status,
                     Ok(None) => return Problem::JobLost.response(&self.cors),
@@ -247,8 +247,8 @@ impl Hold {
                     Err(down) => return Problem::from(down).response(&self.cors),
                 };
                 let page = |code| page::progress(code, &status, urls, true);
-                match ending {
-                    Ending::StillRunning => {
+                match end {
+                    HoldEnd::StillRunning => {
                         let result_url = urls.below("result");
                         let mut response = page(StatusCode::GATEWAY_TIMEOUT);
                         Problem::StillRunning { id, result_url }

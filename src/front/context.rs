@@ -20,7 +20,7 @@ use crate::metrics::Metrics;
 pub struct Front {
     pub(super) engine: &'static Engine,
     pub(super) config: Arc<Live>,
-    /// No reload changes it, since ids that are out lead there.
+    /// No reload changes this path, since clients hold URLs that contain it.
     pub(super) pending_path: String,
     pub(super) sent_back: SentBack,
     untrusted_proxy_warning: Once,
@@ -44,7 +44,7 @@ impl Front {
         &self.engine.metrics
     }
 
-    /// For every response that is about to be written.
+    /// Counts a response in the metrics. The server calls this before it writes each one.
     pub fn count<B>(&self, response: &Response<B>) {
         let code = response.extensions().get::<problem::Code>();
         (self.engine.metrics).responded(response.status(), code.map(|it| it.0));

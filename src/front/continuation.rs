@@ -18,11 +18,11 @@ use crate::message::{Chain, url};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
     Continues,
-    /// It has the chain's own method, so its body decides: see [`judge_body`].
-    AskBody,
-    /// It is surely not the chain's own request, so it could be sent on.
+    /// The request has the chain's own method, so its body decides: see [`judge_body`].
+    DependsOnBody,
+    /// The request is surely not the chain's own, so it can be forwarded.
     New,
-    /// It may be the chain's own request once more, so it can be neither answered nor sent on.
+    /// The request may repeat the chain's own, so it can be neither answered nor forwarded.
     Unclear,
 }
 
@@ -64,7 +64,7 @@ pub fn judge(head: &Parts, link: Wait, ticket: &TicketState) -> Verdict {
         && (ticket.is_delivered || (ticket.is_collected && is_from_own_page(head)));
     match head.method != chain.method || is_form_of_page || has_other_url(ticket.is_delivered) {
         true => Verdict::New,
-        false => Verdict::AskBody,
+        false => Verdict::DependsOnBody,
     }
 }
 

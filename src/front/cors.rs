@@ -34,8 +34,8 @@ impl Cors {
         }))
     }
 
-    /// For redirects, which a script cannot read, and which the browser must follow to learn
-    /// what the upstream allows.
+    /// Allows any origin. This is for redirects, which a script cannot read, and which the browser
+    /// must follow to learn what the upstream allows.
     pub fn allow_any(&self, response: &mut HeaderMap) {
         let Some(origin) = &self.0 else { return };
         let yes = HeaderValue::from_static("true");
@@ -48,7 +48,7 @@ impl Cors {
         }
     }
 
-    /// For every other response, since it may reveal an id.
+    /// Allows only `cors_origins`. Any response but a redirect may reveal an id to a script.
     pub fn allow_listed(&self, response: &mut HeaderMap) {
         if self.is_listed() {
             self.allow_any(response);

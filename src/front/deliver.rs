@@ -75,7 +75,8 @@ pub fn response(
     Ok(Response::from_parts(head, body))
 }
 
-/// Spells out what the headers leave to the URL, since it is no longer the one that was asked for.
+/// Makes relative references and default cookie paths explicit. A client would resolve them against
+/// the hop's URL, and the upstream meant the original one.
 pub fn keep_meaning(fields: &mut HeaderMap, chain: &Chain) {
     let prefix = &chain.route.public_prefix;
     let original = || format!("{}{}", prefix.path, chain.target);

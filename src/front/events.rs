@@ -20,10 +20,10 @@ use crate::job::{Id, JobState, Progress};
 use crate::message::Body;
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(15);
-/// Every start moves every queued job up, so those who watch one look only this often.
-const QUEUE_PACE: Duration = Duration::from_millis(200);
+/// Each job that starts moves all queued jobs up, so a queued job is looked at only this often.
+const QUEUE_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-struct Feed {
+struct EventStream {
     front: Arc<Front>,
     id: Id,
     watcher: Watcher,
@@ -34,21 +34,23 @@ struct Feed {
 #[derive(PartialEq)]
 enum Sent {
     Nothing,
-    Update(Gist),
+    Update(Snapshot),
     Final,
 }
 
-/// What makes an event. The estimate alone does not, since it changes with the clock.
-type Gist = (JobState, Option<usize>, Option<Arc<Progress>>);
+/// A change in any of these makes an event. The estimate is left out, since it follows the clock.
+type Snapshot = (JobState, Option<usize>, Option<Arc<Progress>>);
 
 pub fn stream(front: Arc<Front>, id: Id, now: Status, cors: &Cors) -> Response<Body> {
-    let feed = Feed {
+    let source = EventStream {
         watcher: front.engine.watch(id, true),
         front,
         id,
         sent: Sent::Nothing,
     };
-    let events = stream::unfold(feed, |mut feed| async { Some((feed.next().await?, feed)) });
+    let events = stream::unfold(source, |mut source| async {
+        Some((source.next().await?, source))
+    });
     // A keep-alive leaves the wait for the next event as it is, since the store may be slow.
     let keep_alive = now.chain.route.hold.min(LONGEST_SILENCE);
     let frames = stream::unfold(events.boxed(), move |mut events| async move {
@@ -61,27 +63,27 @@ pub fn stream(front: Arc<Front>, id: Id, now: Status, cors: &Cors) -> Response<B
     response.map(|_| Body::stream(StreamBody::new(frames)))
 }
 
-impl Feed {
+impl EventStream {
     async fn next(&mut self) -> Option<String> {
         match self.sent {
             Sent::Final => return None,
-            Sent::Update((JobState::Queued, ..)) => sleep(QUEUE_PACE).await,
+            Sent::Update((JobState::Queued, ..)) => sleep(QUEUE_POLL_INTERVAL).await,
             Sent::Nothing | Sent::Update(_) => {}
         }
         let changed = self
             .watcher
-            .until(|status| Sent::Update(gist(status)) != self.sent);
+            .until(|status| Sent::Update(snapshot(status)) != self.sent);
         let status = changed.await?;
         self.sent = match status::has_ended(&status) {
             true => Sent::Final,
-            false => Sent::Update(gist(&status)),
+            false => Sent::Update(snapshot(&status)),
         };
         let document = status::document(&status, self.front.urls(&status.chain, self.id));
         Some(format!("event: status\ndata: {document}\n\n"))
     }
 }
 
-fn gist(status: &Status) -> Gist {
+fn snapshot(status: &Status) -> Snapshot {
     let progress = status.progress.clone();
     (
         status::state(status),

@@ -22,7 +22,7 @@ use crate::message::{Inbound, Kept, Response, UploadFault, headers, url};
 
 const LONGHOLD_STATUS: HeaderName = HeaderName::from_static("longhold-status");
 
-/// The routes whose vendor posts to `path`. One that a reload removed still gets its callbacks.
+/// The routes whose vendor posts to `path`. A route that a reload removed still gets callbacks.
 pub fn vendors_at<'a>(
     config: &'a Config,
     path: &str,
@@ -84,7 +84,7 @@ pub fn serve_vendor(
         let vendors: Vec<_> = vendors_at(&config, &path).filter(knows_secret).collect();
         let limits = vendors.iter().map(|(route, _)| route.max_response_body);
         let limit = limits.max().ok_or(Problem::WrongSecret)?;
-        // Until the body is read, nobody knows whose it is.
+        // Until the body is read, its route is unknown.
         let may_use_disk = vendors.iter().all(|(route, _)| route.persist);
         let body = read_hook_body(&front, body, limit, may_use_disk).await?;
         let callee = find_by_tracking_id(&front, &vendors, &head, &body).await?;
@@ -110,11 +110,11 @@ async fn find_by_tracking_id(
             Err(PlaceFault::Malformed(cause)) => Err(malformed(&cause)),
             Err(PlaceFault::NoRoom(no_room)) => return Err(no_room.into()),
         };
-        let is_its_own = |it: &Callee| it.route.as_ref().is_none_or(|it| it.name == route.name);
+        let is_on_route = |it: &Callee| it.route.as_ref().is_none_or(|it| it.name == route.name);
         match id {
             Ok(id) => match find(front, Token::Tracking(id.trim()))
                 .await?
-                .filter(is_its_own)
+                .filter(is_on_route)
             {
                 Some(callee) => return Ok(callee),
                 None => problem = Some(Problem::UnknownId),

@@ -1,10 +1,10 @@
-//! A request for a URL that leads to a result.
+//! Decides what to do with a request for a URL that leads to a result.
 
 use http::request::Parts;
 use http::{Method, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Either};
 
-use super::browser::{self, Found, is_navigation};
+use super::browser::{self, TicketAccess, is_navigation};
 use super::chain::Hold;
 use super::continuation::{self, Verdict, is_fetch};
 use super::hop_request::Hop;
@@ -20,12 +20,12 @@ use crate::engine::TicketState;
 use crate::job::{Fingerprint, Id};
 use crate::message::{Body, BodyDigest, Inbound, Priority, headers, url};
 
-pub enum Landing {
-    /// With what is still to be read of the request's body.
-    Wait(Hold, Inbound),
+pub enum HopAction {
+    /// Hold the request, once the rest of its body has been discarded.
+    Hold(Hold, Inbound),
     Respond(Response<Body>),
     /// The id is only left over from a page's URL: this is a new request, for this target.
-    New(Uri, Inbound),
+    NewRequest(Uri, Inbound),
 }
 
 impl Hop {
@@ -33,7 +33,7 @@ impl Hop {
         matches!(self.link, Wait::Same(_)) && !is_fetch(&self.head.method)
     }
 
-    pub async fn arrive(&self, body: Inbound) -> Result<Landing, Problem> {
+    pub async fn resolve(&self, body: Inbound) -> Result<HopAction, Problem> {
         let head = &*self.head;
         if is_prefetch(head) {
             return Err(Problem::Prefetch);
@@ -50,19 +50,19 @@ impl Hop {
         }
     }
 
-    /// For a request that may not be its chain's, or not its browser's.
-    async fn check_and_visit(&self, id: Id, mut body: Inbound) -> Result<Landing, Problem> {
+    /// Checks first that the request continues its chain, and comes from the right browser.
+    async fn check_and_visit(&self, id: Id, mut body: Inbound) -> Result<HopAction, Problem> {
         let find = || browser::find(&self.front, id, &self.head.headers);
-        let Found {
+        let TicketAccess {
             ticket,
             may_have_result,
-        } = match outage::outlast(self, id, find).await {
+        } = match outage::retry(self, id, find).await {
             Ok(Some(found)) => found,
             Ok(None) => return self.without_ticket(body),
-            Err(response) => return Ok(Landing::Respond(response)),
+            Err(response) => return Ok(HopAction::Respond(response)),
         };
         let mut verdict = continuation::judge(&self.head, self.link, &ticket);
-        if verdict == Verdict::AskBody {
+        if verdict == Verdict::DependsOnBody {
             let digest;
             (body, digest) = self.read(body, &ticket).await?;
             verdict = continuation::judge_body(digest, &ticket);
@@ -70,27 +70,27 @@ impl Hop {
         let is_at_page = matches!(self.link, Wait::Same(_));
         let can_ask_again = is_at_page && ticket.chain.is_reloadable();
         match verdict {
-            Verdict::New if is_at_page => self.leave_address_bar(body),
-            Verdict::New | Verdict::Unclear | Verdict::AskBody => Err(Problem::NotAHop),
-            _ if is_at_page && self.wants_clean_url(id, &ticket) => self.leave_address_bar(body),
-            _ if can_ask_again && !may_have_result => self.leave_address_bar(body),
+            Verdict::New if is_at_page => self.use_clean_url(body),
+            Verdict::New | Verdict::Unclear | Verdict::DependsOnBody => Err(Problem::NotAHop),
+            _ if is_at_page && self.wants_clean_url(id, &ticket) => self.use_clean_url(body),
+            _ if can_ask_again && !may_have_result => self.use_clean_url(body),
             _ if may_have_result => {
                 self.visit(id, body, id.is_navigation() && ticket.is_delivered)
                     .await
             }
-            _ if is_navigation(&self.head) => Ok(Landing::Respond(page::for_another_browser())),
+            _ if is_navigation(&self.head) => Ok(HopAction::Respond(page::for_another_browser())),
             _ => Err(Problem::UnknownId),
         }
     }
 
-    async fn visit(&self, id: Id, body: Inbound, has_had_page: bool) -> Result<Landing, Problem> {
+    async fn visit(&self, id: Id, body: Inbound, has_had_page: bool) -> Result<HopAction, Problem> {
         let (front, head, link) = (&self.front, &*self.head, self.link);
         let is_head = head.method == Method::HEAD;
         let (visit, chain) =
-            match outage::outlast(self, id, || front.engine.attend(id, is_head)).await {
+            match outage::retry(self, id, || front.engine.attend(id, is_head)).await {
                 Ok(Some(found)) => found,
                 Ok(None) => return self.without_ticket(body),
-                Err(response) => return Ok(Landing::Respond(response)),
+                Err(response) => return Ok(HopAction::Respond(response)),
             };
         let wait = (link == Wait::Result).then(|| Prefer::of(&head.headers).wait_on(&chain.route));
         let mut hold = Hold::new(front.clone(), visit, chain, self.cors.clone(), self.arrived);
@@ -106,7 +106,7 @@ impl Hop {
             is_conditional: send_back::is_conditional(|name| head.headers.contains_key(name)),
             has_had_page,
         });
-        Ok(Landing::Wait(hold, body))
+        Ok(HopAction::Hold(hold, body))
     }
 
     /// Digests the body, and keeps it only if the request may have to be sent on.
@@ -154,7 +154,7 @@ impl Hop {
             && (is_link_to_itself || (ticket.chain.is_reloadable() && !is_second_tab))
     }
 
-    /// That of the route which the request's own URL matches.
+    /// The public prefix of the route that the request's own URL matches.
     pub fn public_prefix(&self) -> PublicPrefix {
         let config = self.front.config.load();
         let matched = config.route_for(&self.head, &normal_path(self.head.uri.path()));
@@ -163,37 +163,38 @@ impl Hop {
             .unwrap_or_default()
     }
 
-    fn without_ticket(&self, body: Inbound) -> Result<Landing, Problem> {
+    fn without_ticket(&self, body: Inbound) -> Result<HopAction, Problem> {
         let (id, head) = (self.id, &*self.head);
         let is_page = id.is_some_and(Id::is_navigation) || is_navigation(head);
-        // Its clean URL would show an empty form as the answer, or run the write again.
+        // Without its id, the URL would show an empty form as the answer, or run the write again.
         let is_lost_form = id.is_some_and(Id::is_for_form)
             && (is_fetch(&head.method) || !continuation::is_from_own_page(head));
         match self.link {
-            Wait::Same(_) if is_page && !is_lost_form => self.leave_address_bar(body),
-            Wait::Same(_) if is_navigation(head) => {
-                Ok(Landing::Respond(page::expired(StatusCode::BAD_GATEWAY, id)))
-            }
+            Wait::Same(_) if is_page && !is_lost_form => self.use_clean_url(body),
+            Wait::Same(_) if is_navigation(head) => Ok(HopAction::Respond(page::expired(
+                StatusCode::BAD_GATEWAY,
+                id,
+            ))),
             Wait::Same(_) | Wait::Pending(Some(_)) => Err(Problem::JobLost),
             Wait::Result if is_navigation(head) => {
-                Ok(Landing::Respond(page::expired(StatusCode::NOT_FOUND, id)))
+                Ok(HopAction::Respond(page::expired(StatusCode::NOT_FOUND, id)))
             }
             Wait::Pending(None) | Wait::Result => Err(Problem::UnknownId),
         }
     }
 
-    /// A page was served at a hop's URL, and is now reloaded or posted to.
-    fn leave_address_bar(&self, body: Inbound) -> Result<Landing, Problem> {
+    /// Takes the id out of the URL of a page that was served at a hop, and is reloaded or posted to.
+    fn use_clean_url(&self, body: Inbound) -> Result<HopAction, Problem> {
         let (head, target) = (&*self.head, self.head.uri.to_string());
         let clean = links::without_hop(&target);
         if !is_fetch(&head.method) {
-            return Ok(Landing::New(
+            return Ok(HopAction::NewRequest(
                 clean.parse().map_err(|_| Problem::NoRoute)?,
                 body,
             ));
         }
         let location = url::public(&self.public_prefix(), &clean);
-        Ok(Landing::Respond(redirect(
+        Ok(HopAction::Respond(redirect(
             StatusCode::FOUND,
             location,
             &self.cors,

@@ -12,7 +12,7 @@ const HOP_PARAMETER: &str = "_longhold";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Link {
-    /// `None` if it is too damaged to name any ticket.
+    /// `None` if the id is too damaged to name any ticket.
     pub id: Option<Id>,
     pub kind: LinkKind,
 }

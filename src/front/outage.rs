@@ -1,5 +1,5 @@
 //! A hop that finds the shared store down. Nothing is known of its chain but what its own request
-//! shows, so it is held and sent on by the most cautious reading of that.
+//! shows, so it is held and redirected within the strictest limits that could apply.
 
 use http::{Response, StatusCode, header};
 
@@ -13,20 +13,24 @@ use crate::engine::Down;
 use crate::job::Id;
 use crate::message::{Body, Chain, headers};
 
-/// The outcome of a store's step, which is taken again once the store is back. If the hop cannot wait
-/// that long, the error is what to tell its client.
-pub async fn outlast<T, F>(hop: &Hop, id: Id, step: impl Fn() -> F) -> Result<T, Response<Body>>
+/// Runs `step`, and if the store is down, runs it again once the store is back. If the hop cannot be
+/// held that long, the error is the response for its client.
+pub async fn retry<T, F>(hop: &Hop, id: Id, step: impl Fn() -> F) -> Result<T, Response<Body>>
 where
     F: Future<Output = Result<T, Down>>,
 {
     match step().await {
         Ok(outcome) => Ok(outcome),
         Err(down) if hop.link == Wait::Result => Err(Problem::from(down).response(&hop.cors)),
-        Err(_) => Box::pin(wait_out(hop, id, step)).await,
+        Err(_) => Box::pin(retry_while_held(hop, id, step)).await,
     }
 }
 
-async fn wait_out<T, F>(hop: &Hop, id: Id, step: impl Fn() -> F) -> Result<T, Response<Body>>
+async fn retry_while_held<T, F>(
+    hop: &Hop,
+    id: Id,
+    step: impl Fn() -> F,
+) -> Result<T, Response<Body>>
 where
     F: Future<Output = Result<T, Down>>,
 {
@@ -46,7 +50,7 @@ where
             .min(),
     };
     tracing::debug!(hop = hop.link.hops(), "request held");
-    let attended = async {
+    let recovered = async {
         loop {
             engine.recovery().await;
             if let Ok(found) = step().await {
@@ -54,15 +58,15 @@ where
             }
         }
     };
-    let given_up = async {
+    let timed_out = async {
         match limit {
             Some(limit) => tokio::time::sleep_until((hop.arrived + limit).into()).await,
             None => std::future::pending().await,
         }
     };
     tokio::select! {
-        found = attended => return Ok(found),
-        () = given_up => {}
+        found = recovered => return Ok(found),
+        () = timed_out => {}
         () = engine.closing() => {}
     }
     // After a 303, a write that is no part of the chain would come back as a GET and pass for one.

@@ -18,29 +18,33 @@ use crate::job::FailureKind;
 use crate::message::{Body, Head, headers};
 use crate::upstream::{Download, Handshakes, Reuse, SendError};
 
-/// What is special about a passed request.
-pub struct Passing {
+/// How to forward a request that does not become a job.
+pub struct PassThrough {
     protocol: Option<HeaderValue>,
     handshakes: Option<Handshakes>,
     is_preflight: bool,
 }
 
-impl Passing {
+impl PassThrough {
     /// `None` if the request should be a job. `handshakes` is the client connection's own.
-    pub fn of(route: &Route, head: &Parts, handshakes: &mut Option<Handshakes>) -> Option<Passing> {
+    pub fn of(
+        route: &Route,
+        head: &Parts,
+        handshakes: &mut Option<Handshakes>,
+    ) -> Option<PassThrough> {
         let logs_in = headers::logs_in_connection(&head.headers);
-        let passing = Passing {
+        let pass_through = PassThrough {
             protocol: requested_protocol(head),
             handshakes: logs_in.then(|| handshakes.get_or_insert_default().clone()),
             is_preflight: cors::is_preflight(head),
         };
         let is_passed = route.mode == Mode::Pass
-            || passing.protocol.is_some()
+            || pass_through.protocol.is_some()
             || logs_in
-            || passing.is_preflight
+            || pass_through.is_preflight
             || head.uri.path() == "*"
             || (accepts_only_events(&head.headers) && !needs_job(route, head));
-        (is_passed && !route.is_batch).then_some(passing)
+        (is_passed && !route.is_batch).then_some(pass_through)
     }
 
     pub async fn send(self, front: Arc<Front>, mut request: Routed, cors: Cors) -> Reply {
@@ -118,7 +122,8 @@ impl Passing {
     }
 }
 
-/// Clients offer h2c and TLS on ordinary requests. Those would carry more HTTP, unseen by routes.
+/// Clients offer h2c and TLS on ordinary requests. Such an upgrade is ignored, since the tunnel
+/// would carry more HTTP that no route has matched.
 fn requested_protocol(head: &Parts) -> Option<HeaderValue> {
     let protocol = head.headers.get(header::UPGRADE)?;
     let carries_http = |offer: &[u8]| {

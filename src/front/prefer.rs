@@ -24,7 +24,7 @@ impl Prefer {
         }
     }
 
-    /// Also removes them, and leaves any others for the upstream.
+    /// Reads and removes longhold's preferences, and leaves any others for the upstream.
     pub fn take(request: &mut HeaderMap) -> Prefer {
         if !request.contains_key(PREFER) {
             return Prefer::default();

@@ -44,10 +44,10 @@ pub enum Problem {
     BadRequest(&'static str),
     /// A body that was read whole, and why it cannot be used.
     Malformed(String),
-    /// With the methods that are allowed.
+    /// Holds the methods that are allowed.
     WrongMethod(&'static str),
     WrongSecret,
-    /// These four are the admin listener's.
+    /// This problem and the next three come only from the admin listener.
     WrongToken,
     Forbidden(&'static str),
     UnknownJob,

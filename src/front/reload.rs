@@ -10,8 +10,8 @@ use super::browser;
 use crate::job::{Fingerprint, Id};
 use crate::message::{digest_of, headers, random};
 
-const MOVING_ON: &str = "_longhold_m";
-const MOVING_ON_SECONDS: u32 = 60;
+const MARKER_COOKIE: &str = "_longhold_m";
+const MARKER_SECONDS: u32 = 60;
 
 pub fn is_marked(request: &HeaderMap) -> bool {
     let asks = |it| headers::has_member(headers::values(request, CACHE_CONTROL), it);
@@ -22,13 +22,13 @@ pub fn is_from_progress_page(request: &HeaderMap, id: Id) -> bool {
     !is_marked(request) && (!is_firefox(request) || cookie_name(request, id).is_some())
 }
 
-/// For a progress page that is about to move on. Each tab gets a cookie of its own.
+/// The cookie for a progress page that is about to open the result. Each tab gets its own.
 pub fn set_cookie(request: &HeaderMap, id: Id) -> Option<HeaderValue> {
     let name = || format!("{:.6}", Fingerprint(random()).to_hex());
-    is_firefox(request).then(|| cookie(&name(), id, MOVING_ON_SECONDS))?
+    is_firefox(request).then(|| cookie(&name(), id, MARKER_SECONDS))?
 }
 
-/// For the result that it moved on to.
+/// Expires a progress page's cookie, in the response that carries the result.
 pub fn remove_cookie(request: &HeaderMap, id: Id) -> Option<HeaderValue> {
     cookie(cookie_name(request, id)?, id, 0)
 }
@@ -38,7 +38,7 @@ fn is_firefox(request: &HeaderMap) -> bool {
 }
 
 fn cookie_name(request: &HeaderMap, id: Id) -> Option<&str> {
-    let mut cookies = browser::cookies(request, MOVING_ON);
+    let mut cookies = browser::cookies(request, MARKER_COOKIE);
     cookies.find_map(|(name, it)| (it == value(id)).then_some(name))
 }
 
@@ -48,7 +48,7 @@ fn value(id: Id) -> Fingerprint {
 
 fn cookie(name: &str, id: Id, seconds: u32) -> Option<HeaderValue> {
     let value = value(id).to_hex();
-    format!("{MOVING_ON}{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax")
+    format!("{MARKER_COOKIE}{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax")
         .try_into()
         .ok()
 }

@@ -22,13 +22,13 @@ pub enum Reply {
 
 pub struct Outgoing {
     pub response: Response<Body>,
-    /// To confirm once the last byte is written.
+    /// The server confirms this once the last byte is written.
     pub receipt: Option<Receipt>,
     /// Takes over the connection after this response.
     pub tunnel: Option<Box<Tunnel>>,
 }
 
-/// Changes a response whenever it comes.
+/// Applies `change` to a reply's response, whether that comes at once or after a hold.
 pub fn map_outgoing(
     reply: Pending<Reply>,
     change: impl FnOnce(Outgoing) -> Outgoing + Send + 'static,

@@ -42,8 +42,8 @@ pub async fn read_hook_body(
     Ok(body)
 }
 
-/// Reads and drops a body that means nothing, such as the one some clients send on every hop.
-pub fn after_body(
+/// Runs `reply` after discarding a body that means nothing, such as one that is resent on every hop.
+pub fn after_discarding_body(
     front: &Front,
     body: Inbound,
     limit: u64,

@@ -17,7 +17,7 @@ pub struct Returning {
     pub has_had_page: bool,
 }
 
-/// Stands for a client's address and User-Agent, on every node alike.
+/// A hash of a client's address and User-Agent, which is the same on every node.
 #[derive(Clone, Copy)]
 pub struct ClientKey(u64);
 
@@ -26,7 +26,7 @@ impl ClientKey {
         ClientKey(SipHasher13::new_with_key(&caller.address).hash(user_agent.unwrap_or_default()))
     }
 
-    /// Stands for that client's asking for a chain's URL.
+    /// The key of this client's request for the chain's original URL.
     pub fn asking(self, chain: &Chain) -> Fingerprint {
         digest_of(&[&self.0.to_be_bytes(), chain.target.as_bytes()].concat())
     }

@@ -16,7 +16,7 @@ use crate::message::{Arrival, Budget, Caller, Head, Kept, Request, Upload};
 pub struct Routing {
     pub route: Arc<Route>,
     pub caller: Caller,
-    /// Its `join` is not known until the request has been read.
+    /// The claim's `join` is not known until the request has been read.
     pub claim: Claim,
     pub may_join: bool,
 }
@@ -26,7 +26,7 @@ pub struct Routed {
     pub routing: Routing,
     pub head: Box<Parts>,
     pub body: Upload,
-    /// From longhold's own cookie.
+    /// The browser's secret, from longhold's own cookie.
     pub browser: Option<Box<Secret>>,
     pub arrived: Instant,
 }
@@ -50,7 +50,7 @@ impl Routing {
         let work = route.work();
         let claim = Claim {
             lane: route.lane,
-            // A batch's parts each speak for themselves.
+            // A batch as a whole is no write: each of its parts has a claim of its own.
             is_write: route.is_write(&head.method) && work != Work::Batch,
             work,
             join: Join::Never,

@@ -1,5 +1,5 @@
-//! Some responses mean what they should only at the URL that was asked for. A read's client is then
-//! redirected there once more, and its request finds the response waiting.
+//! Some responses, such as a 304 or a login challenge, are valid only at the original URL. A read's
+//! client is then redirected there once more, and its request finds the response waiting.
 
 use http::StatusCode;
 use moka::sync::Cache;
@@ -67,7 +67,8 @@ impl SentBack {
             fields.get("user-agent"),
             is_conditional(|it| fields.get(it).is_some()),
         );
-        // These clients have caches, which set conditions for one URL only. A page load has a spare.
+        // These clients have caches, which set conditions for one URL only. A page load already has
+        // a redirect to spare.
         let has_cache = matches!(&*chain.family, "browsers" | "OkHttp") && !chain.is_navigation;
         let key = ClientKey::of(request.caller, user_agent).asking(chain);
         let left = self.0.get(&key).filter(|(status, _)| match *status {

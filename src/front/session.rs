@@ -16,12 +16,12 @@ use hyper::body::Incoming;
 use super::context::Front;
 use super::cors::{self, Cors};
 use super::forwarding_headers::Peer;
-use super::hop::Landing;
+use super::hop::HopAction;
 use super::hop_request::Hop;
 use super::links::{Link, LinkKind};
 use super::problem::Problem;
 use super::reply::{Outgoing, Pending, Reply, map_outgoing};
-use super::request_body::after_body;
+use super::request_body::after_discarding_body;
 use super::returning::ClientKey;
 use super::routing::{Routed, Routing};
 use super::{access, api, browser, deliver, forward, hooks, pass, submit};
@@ -54,7 +54,7 @@ impl Session {
     ) -> Result<Pending<Reply>, Problem> {
         let (front, arrived) = (&self.front, Instant::now());
         let (head, body) = request.map(Either::Left).into_parts();
-        // Every future on the way to the upstream would hold a copy.
+        // The head is boxed, or every future on the way to the upstream would hold a copy.
         let mut head = Box::new(head);
         forward::check(&mut head)?;
         if let Some(link) = Link::parse(&head.uri, &front.pending_path) {
@@ -90,23 +90,25 @@ impl Session {
 
     fn follow(&mut self, mut hop: Hop, body: Inbound) -> Pending<Reply> {
         let session = hop.may_be_new().then(|| {
-            // The copy must share them, since a login's next message comes to this session.
+            // The copy must share the handshakes, since a login's next message comes to this session.
             self.handshakes.get_or_insert_default();
             self.clone()
         });
         Box::pin(async move {
-            let reply = match (hop.arrive(body).await, session) {
-                (Ok(Landing::Wait(hold, body)), _) => {
+            let reply = match (hop.resolve(body).await, session) {
+                (Ok(HopAction::Hold(hold, body)), _) => {
                     let limit = hold.chain.route.max_request_body;
-                    after_body(&hop.front, body, limit, &hop.cors, async { hold.reply() })
+                    after_discarding_body(&hop.front, body, limit, &hop.cors, async {
+                        hold.reply()
+                    })
                 }
-                (Ok(Landing::Respond(response)), _) => return response.into(),
-                (Ok(Landing::New(clean, body)), Some(mut session)) => {
+                (Ok(HopAction::Respond(response)), _) => return response.into(),
+                (Ok(HopAction::NewRequest(clean, body)), Some(mut session)) => {
                     hop.head.uri = clean;
                     let config = hop.front.config.load();
                     let (prefix, target) = (hop.public_prefix(), hop.head.uri.to_string());
                     // The client takes the response to be for the URL with the old id in it.
-                    let spell_out = move |mut outgoing: Outgoing| {
+                    let fix_references = move |mut outgoing: Outgoing| {
                         deliver::resolve_references(
                             outgoing.response.headers_mut(),
                             &prefix,
@@ -115,9 +117,9 @@ impl Session {
                         outgoing
                     };
                     let reply = session.forward(&config, hop.head, body, &hop.cors, hop.arrived);
-                    reply.map(|reply| map_outgoing(reply, spell_out))
+                    reply.map(|reply| map_outgoing(reply, fix_references))
                 }
-                (Ok(Landing::New(..)), None) => Err(Problem::JobLost),
+                (Ok(HopAction::NewRequest(..)), None) => Err(Problem::JobLost),
                 (Err(problem), _) => Err(problem),
             };
             match reply {
@@ -127,7 +129,7 @@ impl Session {
         })
     }
 
-    /// For a request that holds no id.
+    /// Serves a request that holds no id: a vendor's callback, a passed request or a new job.
     fn forward(
         &mut self,
         config: &Arc<Config>,
@@ -153,7 +155,7 @@ impl Session {
         };
         let route = &routing.route;
         let body = front.upload(body, route.max_request_body)?;
-        let passing = pass::Passing::of(route, &head, &mut self.handshakes);
+        let pass_through = pass::PassThrough::of(route, &head, &mut self.handshakes);
         forward::rewrite(&mut head, &self.peer, config);
         let browser = browser::take_cookies(&mut head.headers).map(Box::new);
         let routed = Routed {
@@ -163,8 +165,8 @@ impl Session {
             browser,
             arrived,
         };
-        Ok(match passing {
-            Some(passing) => Box::pin(passing.send(front.clone(), routed, cors.clone())),
+        Ok(match pass_through {
+            Some(pass_through) => Box::pin(pass_through.send(front.clone(), routed, cors.clone())),
             None => submit::submit(front.clone(), config, routed, cors)?,
         })
     }

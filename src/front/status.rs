@@ -1,4 +1,4 @@
-//! The status document.
+//! The JSON document that describes a ticket's job to its client.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,7 +30,7 @@ struct Document {
     created_at: String,
     started_at: Option<String>,
     finished_at: Option<String>,
-    response: Option<Summary>,
+    response: Option<ResponseSummary>,
     error: Option<Value>,
     result_url: String,
     status_url: String,
@@ -39,7 +39,7 @@ struct Document {
 }
 
 #[derive(Serialize)]
-struct Summary {
+struct ResponseSummary {
     status: u16,
     content_type: Option<String>,
     size: Option<u64>,
@@ -75,7 +75,7 @@ pub fn problem(status: &Status) -> Option<Problem> {
     Some(Problem::Failed { kind, is_write })
 }
 
-/// On one line.
+/// The status document, as JSON on one line.
 pub fn document(status: &Status, urls: Urls) -> String {
     let (response, finished) = match &status.stage {
         Stage::Ended(outcome, at) => (outcome.as_ref().ok(), Some(*at)),
@@ -145,12 +145,12 @@ fn progress(progress: &Progress) -> Value {
     })
 }
 
-fn summary(response: &Arc<message::Response>, with_body: bool) -> Summary {
+fn summary(response: &Arc<message::Response>, with_body: bool) -> ResponseSummary {
     let small = response
         .kept_body()
         .filter(|it| with_body && it.len() <= LARGEST_BODY);
     let content_type = response.fields.get("content-type");
-    Summary {
+    ResponseSummary {
         status: response.status.as_u16(),
         content_type: content_type.map(|it| String::from_utf8_lossy(it).into()),
         size: job::Response::len(response),

@@ -28,7 +28,7 @@ use crate::message::{Chain, Kept, Priority, Request, Upload};
 const QUICK: Duration = Duration::from_millis(100);
 
 /// A request that has its ticket.
-struct First {
+struct Admitted {
     front: Arc<Front>,
     request: Arc<Request>,
     visit: Visit,
@@ -36,7 +36,7 @@ struct First {
     arrived: Instant,
     accept_after: Option<Duration>,
     browser: Option<Box<Secret>>,
-    /// It can be given no id, since the process is stopping or the shared store is down.
+    /// The client can be given no id, since the process is stopping or the shared store is down.
     gets_no_id: bool,
 }
 
@@ -63,7 +63,7 @@ pub fn submit(
         return Err(Problem::Refused(Refusal::StoreDown));
     }
     let admit = move |front: Arc<Front>, request: Arc<Request>, head, cors, browser| {
-        let first = First {
+        let admitted = Admitted {
             gets_no_id: front.engine.is_draining() || front.engine.is_shared(),
             visit: front.engine.admit(&request, head)?,
             front,
@@ -73,7 +73,7 @@ pub fn submit(
             accept_after,
             browser,
         };
-        Ok::<_, Problem>(first.reply())
+        Ok::<_, Problem>(admitted.reply())
     };
     let is_whole = upload.is_end_stream() && !route.is_batch;
     if is_whole && !front.engine.is_shared() {
@@ -136,7 +136,7 @@ async fn hold_shared(
     }))
 }
 
-/// A page load also gets the cookie that goes out with its id.
+/// The request's chain and, for a page load, the cookie that goes out with its id.
 fn begin_chain(
     front: &Front,
     request: &Request,
@@ -160,7 +160,7 @@ fn log_admitted(request: &Request) {
     tracing::debug!(route, method = %head.method, path = &*head.path_for_log(), "request admitted");
 }
 
-impl First {
+impl Admitted {
     async fn reply(mut self) -> Reply {
         let (route, head) = (&self.request.route, &self.request.head);
         log_admitted(&self.request);
@@ -188,7 +188,7 @@ impl First {
     }
 }
 
-/// `batch_config` is set if the request is a batch.
+/// Reads the request's body. `batch_config` is set if the request is a batch, which is checked too.
 async fn receive(
     front: &Front,
     batch_config: Option<Arc<Config>>,

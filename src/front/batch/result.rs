@@ -23,7 +23,7 @@ use crate::message::{Body, Budget, Fields, Kept, NoRoom, Priority, Spool, embed}
 const CHUNK: usize = 64 << 10;
 
 /// How one part ended.
-pub type Outcome = Result<Answer, Problem>;
+pub type PartOutcome = Result<Answer, Problem>;
 
 #[derive(Serialize)]
 struct Entry<'a> {
@@ -45,7 +45,7 @@ pub async fn assemble(
     budget: &Budget,
     route: &Arc<Route>,
     plan: &Plan,
-    outcomes: Vec<Outcome>,
+    outcomes: Vec<PartOutcome>,
 ) -> Result<(Parts, Kept), Failure> {
     let no_room = |cause: NoRoom| FailureKind::Overloaded.because(cause);
     let mut spool = Spool::new(budget, Priority::Movable, None, route.persist);
@@ -78,7 +78,7 @@ pub async fn assemble(
 async fn entry(
     budget: &Budget,
     id: &Value,
-    outcome: Outcome,
+    outcome: PartOutcome,
     room: u64,
 ) -> Result<Vec<u8>, Problem> {
     let answer = outcome?;

@@ -13,7 +13,7 @@ use http::request::Parts;
 use parking_lot::Mutex;
 
 use super::parse::{Listing, Plan};
-use super::result::{self, Outcome};
+use super::result::{self, PartOutcome};
 use crate::config::{Config, Route, normal_path};
 use crate::engine::{BatchRun, Batches, Fed, RunningJob, Stage, Status, Visit};
 use crate::front::context::Front;
@@ -23,26 +23,27 @@ use crate::front::routing::{Routing, build_request};
 use crate::job::{self, Failure, FailureKind, Fingerprint, Id, Join, Medium, Progress};
 use crate::message::{BodyDigest, Chain, Charge, Kept, Priority, Request, Spool, UploadFault};
 
-/// If a shared response proves private, its parts are all queued at once, ahead of other clients.
+/// The most parts that may share one call. If its response proves private, they are all queued at
+/// once, ahead of other clients.
 const MOST_JOINED: usize = 4;
 
 /// The limits that a reload can change.
-struct Bounds {
+struct BatchLimits {
     parts: usize,
     header_size: usize,
 }
 
 struct Run {
     front: Arc<Front>,
-    /// As it was when the batch began.
+    /// The config as it was when the batch began.
     config: Arc<Config>,
     job: RunningJob,
     request: Arc<Request>,
     plan: Plan,
-    /// The parts that an earlier process fed in.
-    known: HashMap<u32, Id>,
+    /// The parts that an earlier process admitted.
+    earlier_parts: HashMap<u32, Id>,
     /// How many parts so far could share each call.
-    alike: Mutex<HashMap<Fingerprint, usize>>,
+    joinable: Mutex<HashMap<Fingerprint, usize>>,
     done: AtomicU32,
 }
 
@@ -60,11 +61,11 @@ pub async fn check(
     head: &Parts,
     body: &Kept,
 ) -> Result<Arc<Route>, Problem> {
-    let bounds = Bounds {
+    let limits = BatchLimits {
         parts: config.batch.as_ref().map_or(0, |batch| batch.max_requests),
         header_size: config.limits.header_size,
     };
-    let (plan, _) = plan(front, config.clone(), bounds, head, body).await?;
+    let (plan, _) = plan(front, config.clone(), limits, head, body).await?;
     let mut lanes = plan.parts.iter().filter_map(|part| part.lane);
     let may_persist = lanes.all(|lane| config.lanes[lane].route.persist);
     config
@@ -76,17 +77,17 @@ pub async fn check(
 async fn plan(
     front: &Front,
     config: Arc<Config>,
-    bounds: Bounds,
+    limits: BatchLimits,
     head: &Parts,
     body: &Kept,
 ) -> Result<(Plan, [Charge; 2]), Problem> {
     let (outer, budget) = (head.headers.clone(), &front.engine.budget);
     let parsed = body.inspect(budget, move |text| {
         let charge = |bytes| budget.charge(Medium::Memory, Priority::Promised, bytes);
-        let listing = Listing::of(&text, bounds.parts)?;
+        let listing = Listing::of(&text, limits.parts)?;
         let for_parts = charge(listing.plan_cost()).ok_or(Problem::NoRoom)?;
         let _while_reading = charge(listing.reading_cost()).ok_or(Problem::NoRoom)?;
-        Plan::parse(&config, bounds.header_size, outer, listing).map(|plan| (plan, for_parts))
+        Plan::parse(&config, limits.header_size, outer, listing).map(|plan| (plan, for_parts))
     });
     let (parsed, for_text) = parsed.await?;
     parsed.map(|(plan, for_parts)| (plan, [for_text, for_parts]))
@@ -95,26 +96,26 @@ async fn plan(
 impl Batches for Front {
     fn run(self: Arc<Self>, job: RunningJob, request: Arc<Request>) -> BatchRun {
         Box::pin(async move {
-            // It is promised work, whatever the limits are by now.
-            let bounds = Bounds {
+            // The batch was admitted, so it runs even if a reload has lowered the limits.
+            let limits = BatchLimits {
                 parts: usize::MAX,
                 header_size: usize::MAX,
             };
             let (config, head) = (self.config.load_full(), request.head.to_parts());
-            let planned = plan(&self, config.clone(), bounds, &head, &request.body).await;
+            let planned = plan(&self, config.clone(), limits, &head, &request.body).await;
             let (plan, _charges) = planned.map_err(|problem| match problem {
                 Problem::NoRoom => Failure::from(FailureKind::Overloaded),
-                // It was sound under the config that admitted it.
+                // The batch was valid under the config that admitted it.
                 other => FailureKind::Interrupted.because(other.detail()),
             })?;
             let run = Run {
                 front: self,
                 config,
-                known: job.parts().await.into_iter().collect(),
+                earlier_parts: job.parts().await.into_iter().collect(),
                 job,
                 request,
                 plan,
-                alike: Mutex::default(),
+                joinable: Mutex::default(),
                 done: AtomicU32::new(0),
             };
             let outcomes = run.all().await;
@@ -130,8 +131,8 @@ impl Batches for Front {
 }
 
 impl Run {
-    /// Each route is fed apart, so that a full one does not hold up the others.
-    async fn all(&self) -> Vec<Outcome> {
+    /// Each route's parts are admitted separately, so that a full route does not hold up the others.
+    async fn all(&self) -> Vec<PartOutcome> {
         self.report(0);
         let mut by_route = BTreeMap::<_, Vec<u32>>::new();
         for (index, part) in (0..).zip(&self.plan.parts) {
@@ -144,7 +145,7 @@ impl Run {
     }
 
     /// Only one part waits in the queue at a time, so other clients' requests come between them.
-    async fn feed(&self, indexes: Vec<u32>) -> Vec<(u32, Outcome)> {
+    async fn feed(&self, indexes: Vec<u32>) -> Vec<(u32, PartOutcome)> {
         let mut outcomes = Vec::with_capacity(indexes.len());
         let mut waiting = FuturesUnordered::new();
         for index in indexes {
@@ -171,10 +172,10 @@ impl Run {
     }
 
     async fn begin(&self, index: u32) -> Result<Fed, Problem> {
-        if let Some(&id) = self.known.get(&index) {
+        if let Some(&id) = self.earlier_parts.get(&index) {
             return self.job.resume_part(id).await.ok_or(Problem::JobLost);
         }
-        let request = self.describe(index).await?;
+        let request = self.part_request(index).await?;
         let began = self.front.engine.time_of(Instant::now());
         let chain = Arc::new(Chain::of(&request, &[], began));
         match self.job.admit_part(&request, chain, index).await {
@@ -184,7 +185,7 @@ impl Run {
         }
     }
 
-    async fn describe(&self, index: u32) -> Result<Arc<Request>, Problem> {
+    async fn part_request(&self, index: u32) -> Result<Arc<Request>, Problem> {
         let (budget, part) = (&self.front.engine.budget, &self.plan.parts[index as usize]);
         let mut head = self.plan.head(part);
         let path = normal_path(head.uri.path());
@@ -203,19 +204,19 @@ impl Run {
         let body = (spool.finish(), digest.finish());
         let request = build_request(budget, routing.clone(), &head, body.clone())?;
         if let Join::Read { key, .. } = job::Request::claim(&request).join {
-            let mut alike = self.alike.lock();
-            let count = alike.entry(key).or_default();
+            let mut joinable = self.joinable.lock();
+            let count = joinable.entry(key).or_default();
             *count += 1;
             if *count > MOST_JOINED {
                 routing.may_join = false;
-                drop((alike, request));
+                drop((joinable, request));
                 return build_request(budget, routing, &head, body);
             }
         }
         Ok(request)
     }
 
-    async fn finish(&self, index: u32, visit: Result<Visit, Problem>) -> (u32, Outcome) {
+    async fn finish(&self, index: u32, visit: Result<Visit, Problem>) -> (u32, PartOutcome) {
         let outcome = async { visit?.answer(None).await.ok_or(Problem::JobLost) }.await;
         if let (Ok(answer), Some(lane)) = (&outcome, self.plan.parts[index as usize].lane) {
             self.front

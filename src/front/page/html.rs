@@ -1,10 +1,10 @@
-//! The progress page. It is whole without its script, which only keeps it up to date.
+//! The HTML of longhold's pages. The progress page works without its script, which only updates it.
 
 use http::header::{self, HeaderValue};
 use http::{Response, StatusCode};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::words::Words;
+use super::text::PageText;
 use crate::engine::Status;
 use crate::front::cors::Cors;
 use crate::front::links::Urls;
@@ -23,7 +23,11 @@ pub fn progress(
     urls: Urls,
     may_have_result: bool,
 ) -> Response<Body> {
-    let (state, words, view) = (status::state(status), Words::of(status), urls.below("view"));
+    let (state, text, view) = (
+        status::state(status),
+        PageText::of(status),
+        urls.below("view"),
+    );
     // On its own URL, a page's relative links and a download's name come out right.
     let result = (state == JobState::Completed).then(|| match urls.chain.is_navigation {
         true => urls.hop(0),
@@ -48,11 +52,11 @@ pub fn progress(
     let main = html! {
         main data-state=(state.name()) data-view=(view) data-result=[&result]
             data-events=[is_waiting.then(|| urls.below("events"))] {
-            (heading(&words.title, &words.detail))
+            (heading(&text.title, &text.detail))
             @if is_waiting {
                 progress #bar aria-labelledby="title" value=[measured.map(|it| it.0)] max=[measured.map(|it| it.1)] {}
-                p .figures { span #count { (words.count) } span #eta { (words.eta) } }
-                p #message { (words.message) }
+                p .figures { span #count { (text.count) } span #eta { (text.eta) } }
+                p #message { (text.message) }
                 footer {
                     p {
                         "You can close this page, and return with "
@@ -67,10 +71,10 @@ pub fn progress(
         }
     };
     let origin = &urls.chain.route.public_prefix.origin;
-    respond(code, &words.title, refresh, &main, origin)
+    respond(code, &text.title, refresh, &main, origin)
 }
 
-/// For an id that has no ticket. Nothing says whether it expired or was lost.
+/// The page for an id that has no ticket. Nothing says whether it expired or was lost.
 pub fn expired(code: StatusCode, id: Option<Id>) -> Response<Body> {
     let advice = match id.is_some_and(|it| it.is_navigation() && !it.is_for_form()) {
         true => "To ask again, return to where you began.",

@@ -7,7 +7,7 @@ use crate::front::status::whole_seconds;
 use crate::job::{FailureKind, Progress};
 
 #[derive(Default)]
-pub struct Words {
+pub struct PageText {
     pub title: String,
     pub detail: String,
     pub count: String,
@@ -15,8 +15,8 @@ pub struct Words {
     pub message: String,
 }
 
-impl Words {
-    pub fn of(status: &Status) -> Words {
+impl PageText {
+    pub fn of(status: &Status) -> PageText {
         let (title, detail) = match &status.stage {
             Stage::Queued(0) => ("Waiting for its turn", "Your request is next.".into()),
             Stage::Queued(1) => (
@@ -42,7 +42,7 @@ impl Words {
             Stage::Ended(Err(failure), _) => explain(failure.kind, status.has_effects),
         };
         let progress = status.progress.as_deref();
-        Words {
+        PageText {
             title: title.into(),
             detail,
             count: progress.map(count).unwrap_or_default(),
