@@ -32,3 +32,4 @@ mod relocation;
 mod restart;
 mod revisits;
 mod secure;
+mod walkthrough;
