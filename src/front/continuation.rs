@@ -78,7 +78,8 @@ pub fn judge_body(body: Fingerprint, ticket: &TicketState) -> Verdict {
     }
 }
 
-/// Clients respell escapes, and some add their usual parameters to every URL.
+/// Clients respell escapes, and some add their usual parameters to every URL. Parameters are
+/// compared as bytes, since `form_urlencoded` would make different Latin-1 values equal.
 fn has_same_url(head: &Parts, link: Wait, chain: &Chain) -> bool {
     let parameters = |query: &str| -> BTreeSet<Vec<u8>> {
         let counts = |it: &&str| {

@@ -185,8 +185,9 @@ fn require_post(head: &Parts) -> Result<(), Problem> {
 }
 
 pub fn offered_secrets(head: &Parts) -> Vec<Vec<u8>> {
-    let in_query = url::parameter(head.uri.query().unwrap_or_default(), "secret");
-    let in_query = in_query.map(|it| percent_encoding::percent_decode_str(it).collect());
+    // A base64 secret is often pasted into a URL unescaped, so `+` is not a space here.
+    let query = head.uri.query().unwrap_or_default().replace('+', "%2B");
+    let in_query = url::decoded_parameter(&query, "secret").map(Vec::from);
     let bearer = headers::credentials(&head.headers, "Bearer").map(Vec::from);
     bearer.into_iter().chain(in_query).collect()
 }

@@ -2,8 +2,18 @@
 
 use std::borrow::Cow;
 
+use iri_string::types::{UriAbsoluteStr, UriRelativeStr};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
 use crate::config::PublicPrefix;
 use crate::job::Id;
+
+/// Every byte except those that decide how a reference resolves.
+const OPAQUE: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'.')
+    .remove(b':')
+    .remove(b'?');
 
 /// Splits `text` before the first of `marks`.
 fn split_before<'a>(text: &'a str, marks: &[char]) -> (&'a str, &'a str) {
@@ -39,7 +49,13 @@ fn name_of(parameter: &str) -> &str {
     split_before(parameter, &['=']).0
 }
 
-/// The last value of a query parameter, as written.
+/// The last value of a query parameter, decoded as a form's field.
+pub fn decoded_parameter(query: &str, name: &str) -> Option<String> {
+    let named = form_urlencoded::parse(query.as_bytes()).filter(|(it, _)| it == name);
+    named.last().map(|(_, value)| value.into())
+}
+
+/// The last value of a query parameter that longhold itself wrote, and so needs no decoding.
 pub fn parameter<'a>(query: &'a str, name: &str) -> Option<&'a str> {
     let found = query.rsplit('&').find(|it| name_of(it) == name)?;
     Some(found.split_once('=').map_or("", |(_, value)| value))
@@ -80,31 +96,24 @@ pub fn on_origin(origin: &str, target: &str) -> String {
     }
 }
 
-/// The target that `reference` means in a response to `base`, if that depends on `base`.
+/// The target that `reference` means in a response to `base`, or `None` if the reference has a
+/// scheme or begins with a slash.
+///
+/// Real URLs hold bytes that RFC 3986 forbids, such as `[` and spaces, and no byte may be respelled.
+/// So both are escaped for the resolver, and its result is unescaped.
 pub fn resolve(base: &str, reference: &str) -> Option<String> {
-    let (path, suffix) = split_before(reference, &['?', '#']);
-    let has_scheme = split_before(path, &['/']).0.contains(':');
-    if has_scheme || path.starts_with('/') {
+    if reference.starts_with('/') {
         return None;
     }
-    if path.is_empty() {
-        let keeps_query = !suffix.starts_with('?');
-        let base = if keeps_query { base } else { path_of(base) };
-        return Some(format!("{base}{suffix}"));
-    }
-    let folder = path_of(base).rsplit_once('/').map_or("", |it| it.0);
-    let mut segments = Vec::new();
-    for segment in folder.split('/').skip(1).chain(path.split('/')) {
-        match segment {
-            "." => {}
-            ".." => drop(segments.pop()),
-            name => segments.push(name),
-        }
-    }
-    if matches!(path.rsplit('/').next(), Some("." | "..")) {
-        segments.push("");
-    }
-    Some(format!("/{}{suffix}", segments.join("/")))
+    let (reference, fragment) = split_before(reference, &['#']);
+    let reference = utf8_percent_encode(reference, OPAQUE).to_string();
+    let reference = UriRelativeStr::new(&reference).ok()?;
+    let base = format!("http://{}", utf8_percent_encode(base, OPAQUE));
+    let resolved = reference
+        .resolve_against(UriAbsoluteStr::new(&base).ok()?)
+        .to_string();
+    let target = percent_decode_str(resolved.strip_prefix("http://")?).decode_utf8_lossy();
+    Some(format!("{target}{fragment}"))
 }
 
 /// The path that a cookie set by a response to `target` gets when it names none (RFC 6265).
@@ -134,6 +143,7 @@ mod tests {
             ("?page=2", "/shop/orders/7?page=2"),
             ("#total", "/shop/orders/7?from=/x#total"),
             ("", "/shop/orders/7?from=/x"),
+            ("é %2f%2E%/x?a[]=|#b#", "/shop/orders/é %2f%2E%/x?a[]=|#b#"),
         ] {
             let resolved = resolve("/shop/orders/7?from=/x", reference);
             assert_eq!(resolved.as_deref(), Some(target), "{reference}");

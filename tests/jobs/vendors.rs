@@ -101,11 +101,12 @@ fn the_secret_comes_as_a_bearer_token_or_in_the_query() {
     let config = format!("hold = '5m'\n{}", by_header("/check")).replace(SECRET, "env:HOOK");
     let upstream = Upstream::start();
     let launch = Launch::serve(&upstream.url(), &config);
-    let proxy = launch.env("HOOK", "s3cret/key=").start();
+    let proxy = launch.env("HOOK", "s3cret/k+y=").start();
     let rig = Rig { proxy, upstream };
     for callback in [
-        post("/hook", "one").with("Authorization", "bearer s3cret/key="),
-        post("/hook?a=1&secret=s3cret%2Fkey%3D", "two"),
+        post("/hook", "one").with("Authorization", "bearer s3cret/k+y="),
+        post("/hook?a=1&secret=s3cret%2Fk%2By%3D", "two"),
+        post("/hook?secret=s3cret/k+y=", "three"),
     ] {
         let (ticket, seen) = rig.awaiting(post("/check", ""));
         rig.assert_called_back(&ticket, callback.with(TRACKING, tracking_id(&seen)));

@@ -46,7 +46,8 @@ fn a_secret_comes_from_its_two_places(head: &Parts) {
             let is_bearer = scheme.eq_ignore_ascii_case(b"bearer");
             is_bearer.then(|| token.trim_ascii().to_vec())
         });
-    let written: Vec<_> = in_query.map(|(_, value)| value).chain(bearers).collect();
+    let in_query = in_query.map(|(_, value)| String::from_utf8_lossy(&value).as_bytes().to_vec());
+    let written: Vec<_> = in_query.chain(bearers).collect();
     let offered = offered_secrets(head);
     // More would let one request try many guesses.
     assert!(offered.len() <= 2);
