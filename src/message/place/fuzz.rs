@@ -4,8 +4,9 @@ use quick_xml::Reader;
 use quick_xml::events::Event;
 use serde_json::Value;
 
-use super::{BYTE_ORDER_MARK, json, xml};
+use super::{json, xml};
 
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub const ID: &str = "LH7Q2K9X4M";
 
 pub fn json(before: &[u8]) {
@@ -54,7 +55,7 @@ pub fn xml(before: &[u8]) {
     }
 }
 
-/// Every event but those of the first `Ref` element. No byte is blanked here.
+/// Every event but those of the first `Ref` element.
 fn around_the_id(document: &[u8]) -> Option<Vec<Event<'static>>> {
     let bytes = document.strip_prefix(BYTE_ORDER_MARK).unwrap_or(document);
     let text: String = bytes.iter().copied().map(char::from).collect();

@@ -5,18 +5,19 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use serde_json::value::RawValue;
 
-use super::{BYTE_ORDER_MARK, DEEPEST, Splice, too_deep};
+use super::{DEEPEST, Splice, too_deep};
 
 /// Checks the whole of a document, without building its values.
 pub fn parse(bytes: &[u8]) -> Result<&RawValue, String> {
-    let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     if depth(bytes) > DEEPEST {
         return Err(too_deep());
     }
     serde_json::from_slice(bytes).map_err(|cause| format!("it is not valid JSON: {cause}"))
 }
 
-/// serde_json limits depth only for the values that it builds.
+/// serde_json limits depth only for values that it builds. Building them would take many times the
+/// body's memory, and would refuse valid JSON such as `1e999` or half a surrogate pair.
 fn depth(bytes: &[u8]) -> usize {
     let (mut depth, mut deepest, mut is_in_string) = (0usize, 0, false);
     let mut bytes = bytes.iter();

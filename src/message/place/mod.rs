@@ -16,7 +16,6 @@ use super::{Budget, Kept, NoRoom, url};
 use crate::config::Place;
 
 const DEEPEST: usize = 128;
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Debug, thiserror::Error)]
 pub enum PlaceFault {
@@ -48,11 +47,7 @@ pub async fn read(
         Place::Header(name) => Ok(headers
             .get(name)
             .map(|it| String::from_utf8_lossy(it.as_bytes()).into())),
-        Place::Query(name) => Ok(url::parameter(query, &name).map(|it| {
-            percent_encoding::percent_decode_str(it)
-                .decode_utf8_lossy()
-                .into()
-        })),
+        Place::Query(name) => Ok(url::decoded_parameter(query, &name)),
         Place::Json(steps) => {
             body.inspect(budget, move |it| json::read(&it, &steps))
                 .await?
@@ -86,7 +81,7 @@ pub async fn write(
         Place::Query(name) => {
             let target = head.uri.to_string();
             // The upstream decodes names, so any spelling could pass for ours.
-            let is_ours = |it: &str| percent_encoding::percent_decode_str(it).eq(name.bytes());
+            let is_ours = |it: &str| url::decoded_parameter(it, &name).is_some();
             let rest = url::without_parameters(&target, is_ours);
             let target = url::with_parameter(&rest, &name, &value);
             head.uri = target.parse().map_err(|it| malformed(&it))?;
@@ -174,6 +169,10 @@ mod tests {
                 b"<a><!-- <Ref/> --><Ref>ID</Ref></a>\n",
             ),
             (b"<a/>", b"<a><Ref>ID</Ref></a>"),
+            (
+                b"\xef\xbb\xbf<?xml version='1.0'?><a>\xc3\xa9\xe9<Ref>\xff</Ref></a>",
+                b"\xef\xbb\xbf<?xml version='1.0'?><a>\xc3\xa9\xe9<Ref>ID</Ref></a>",
+            ),
         ] {
             assert_eq!(
                 xml::write(before, "Ref", "ID").unwrap().apply(before),

@@ -4,18 +4,27 @@
 use std::ops::Range;
 
 use quick_xml::Reader;
-use quick_xml::events::{BytesStart, Event};
+use quick_xml::events::Event;
 
-use super::{BYTE_ORDER_MARK, DEEPEST, Splice, too_deep};
+use super::{DEEPEST, Splice, too_deep};
 
 struct Element {
     /// What is between its tags.
     content: Range<usize>,
-    /// Where its name is, if it is written as one tag.
-    unclosed_name: Option<Range<usize>>,
     text: String,
     depth: usize,
-    is_open: bool,
+    state: State,
+}
+
+#[derive(PartialEq)]
+enum State {
+    /// The end tag has not been read yet.
+    Open,
+    Closed,
+    /// Written as one tag, such as `<name/>`.
+    SelfClosing {
+        name: String,
+    },
 }
 
 struct Document {
@@ -25,35 +34,37 @@ struct Document {
 
 /// The element's text, with any entity as it is written.
 pub fn read(bytes: &[u8], name: &str) -> Result<Option<String>, String> {
-    Ok(scan(bytes, name)?.wanted.map(|it| it.text.trim().into()))
+    Ok(scan(&latin1(bytes), name)?
+        .wanted
+        .map(|it| it.text.trim().into()))
 }
 
 /// Without such an element, one is added at the end of the root.
 pub fn write(bytes: &[u8], name: &str, value: &str) -> Result<Splice, String> {
-    let Document { mut root, wanted } = scan(bytes, name)?;
-    match wanted {
-        Some(element) => element.fill(bytes, value),
+    let text = latin1(bytes);
+    let Document { mut root, wanted } = scan(&text, name)?;
+    let (range, new) = match wanted {
+        Some(element) => element.fill(&text, value)?,
         None => {
             root.content.start = root.content.end;
-            root.fill(bytes, &format!("<{name}>{value}</{name}>"))
+            root.fill(&text, &format!("<{name}>{value}</{name}>"))?
         }
-    }
+    };
+    let offset_in_bytes = |at: usize| text[..at].chars().count();
+    Ok(Splice {
+        range: offset_in_bytes(range.start)..offset_in_bytes(range.end),
+        text: new.chars().map(|it| it as u8).collect(),
+    })
 }
 
-fn scan(bytes: &[u8], name: &str) -> Result<Document, String> {
-    // Markup is ASCII in UTF-8 and in every 8-bit encoding, so the rest can be blanked.
-    let mark = if bytes.starts_with(BYTE_ORDER_MARK) {
-        BYTE_ORDER_MARK.len()
-    } else {
-        0
-    };
-    let blank = |(at, byte): (usize, &u8)| match byte {
-        _ if at < mark => ' ',
-        0x80.. => '_',
-        ascii => char::from(*ascii),
-    };
-    let text: String = bytes.iter().enumerate().map(blank).collect();
-    let mut reader = Reader::from_str(&text);
+/// One character for each byte. Markup and tracking ids are ASCII, so this reads them rightly in
+/// UTF-8 and in every 8-bit encoding.
+fn latin1(bytes: &[u8]) -> String {
+    bytes.iter().copied().map(char::from).collect()
+}
+
+fn scan(text: &str, name: &str) -> Result<Document, String> {
+    let mut reader = Reader::from_str(text);
     let (mut root, mut wanted, mut depth) = (None::<Element>, None::<Element>, 0);
     loop {
         let start = reader.buffer_position() as usize;
@@ -61,11 +72,21 @@ fn scan(bytes: &[u8], name: &str) -> Result<Document, String> {
             .read_event()
             .map_err(|it| format!("it is not valid XML: {it}"))?;
         let end = reader.buffer_position() as usize;
-        let inside = wanted.as_mut().filter(|it| it.is_open);
+        let inside = wanted.as_mut().filter(|it| it.state == State::Open);
         match &event {
             Event::Start(tag) | Event::Empty(tag) => {
                 let is_open = matches!(event, Event::Start(_));
-                let element = || Element::new(tag, start..end, depth, is_open);
+                let element = || Element {
+                    content: end..end,
+                    text: String::new(),
+                    depth,
+                    state: match is_open {
+                        true => State::Open,
+                        false => State::SelfClosing {
+                            name: tag.name().as_ref().into(),
+                        },
+                    },
+                };
                 if depth == 0 && root.replace(element()).is_some() {
                     return Err("it has more than one root element".into());
                 }
@@ -80,8 +101,8 @@ fn scan(bytes: &[u8], name: &str) -> Result<Document, String> {
             Event::End(_) => {
                 depth -= 1;
                 let open = [&mut root, &mut wanted].into_iter().flatten();
-                for element in open.filter(|it| it.is_open && it.depth == depth) {
-                    (element.content.end, element.is_open) = (start, false);
+                for element in open.filter(|it| it.state == State::Open && it.depth == depth) {
+                    (element.content.end, element.state) = (start, State::Closed);
                 }
             }
             Event::Text(_) | Event::CData(_) => {
@@ -95,38 +116,23 @@ fn scan(bytes: &[u8], name: &str) -> Result<Document, String> {
         }
     }
     let root = root
-        .filter(|it| !it.is_open)
+        .filter(|it| it.state != State::Open)
         .ok_or("it is not a whole XML document")?;
     Ok(Document { root, wanted })
 }
 
 impl Element {
-    fn new(tag: &BytesStart, span: Range<usize>, depth: usize, is_open: bool) -> Element {
-        let name = span.start + 1..span.start + 1 + tag.name().as_ref().len();
-        Element {
-            content: span.end..span.end,
-            unclosed_name: (!is_open).then_some(name),
-            text: String::new(),
-            depth,
-            is_open,
-        }
-    }
-
-    fn fill(self, bytes: &[u8], content: &str) -> Result<Splice, String> {
-        let Some(name) = self.unclosed_name.map(|it| &bytes[it]) else {
-            return Ok(Splice {
-                range: self.content,
-                text: content.into(),
-            });
+    /// The range of `document` to replace, and its replacement, to give this element `content`.
+    fn fill(self, document: &str, content: &str) -> Result<(Range<usize>, String), String> {
+        let State::SelfClosing { name } = self.state else {
+            return Ok((self.content, content.into()));
         };
         let range = self.content.end - "/>".len()..self.content.end;
-        // The reader lets these pass, but they would not read the same as a pair of tags.
-        let is_in_name =
-            |it: &u8| !it.is_ascii() || it.is_ascii_alphanumeric() || b"-_.:".contains(it);
-        if !name.iter().all(is_in_name) || bytes[..range.start].ends_with(b"/") {
+        // quick-xml accepts tags such as `<a//>`, which would not parse once split into two tags.
+        let is_in_name = |it: char| !it.is_ascii() || it.is_alphanumeric() || "-_.:".contains(it);
+        if !name.chars().all(is_in_name) || document[..range.start].ends_with('/') {
             return Err("it is not valid XML: a tag is malformed".into());
         }
-        let text = [b">", content.as_bytes(), b"</", name, b">"].concat();
-        Ok(Splice { range, text })
+        Ok((range, format!(">{content}</{name}>")))
     }
 }
