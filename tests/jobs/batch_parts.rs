@@ -105,6 +105,13 @@ fn json_stays_json_text_is_a_string_and_anything_else_is_base64() {
     let typed = |body: &[u8], kind| reply(200, body).typed(kind);
     for (answer, member, expected) in [
         (typed(b"[1]", "application/json"), "body", json!([1])),
+        (
+            typed(b"[1]", "application/a+json ; v=1"),
+            "body",
+            json!([1]),
+        ),
+        (typed(b"<a/>", "Image/SVG+XML"), "body", json!("<a/>")),
+        (reply(200, "[1]"), "body", json!("[1]")),
         (typed(b"[1]", "text/csv"), "body", json!("[1]")),
         (typed(b"[1", "application/json"), "body", json!("[1")),
         (reply(204, ""), "body", Value::Null),
