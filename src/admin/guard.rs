@@ -5,15 +5,14 @@ use std::net::IpAddr;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD;
+use headers::authorization::{Basic, Bearer};
+use headers::{Authorization, HeaderMapExt};
 use http::header::{HOST, ORIGIN};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, Method};
 
 use super::Shared;
 use crate::front::Problem;
-use crate::message::headers;
 
 const PROTECTIONS: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
@@ -52,13 +51,7 @@ fn check(request: &Request, token: Option<&str>) -> Result<(), Problem> {
         ));
     }
     match token {
-        // Digests compare in constant time.
-        Some(token)
-            if offered_token(fields)
-                .is_some_and(|it| blake3::hash(&it) == blake3::hash(token.as_bytes())) =>
-        {
-            Ok(())
-        }
+        Some(token) if has_token(fields, token) => Ok(()),
         Some(_) => Err(Problem::WrongToken),
         None if names_loopback(fields) => Ok(()),
         None => Err(Problem::Forbidden(
@@ -91,13 +84,11 @@ fn names_loopback(fields: &HeaderMap) -> bool {
     })
 }
 
-/// A login's user name is ignored.
-fn offered_token(fields: &HeaderMap) -> Option<Vec<u8>> {
-    if let Some(bearer) = headers::credentials(fields, "Bearer") {
-        return Some(bearer.into());
-    }
-    let login = BASE64_STANDARD
-        .decode(headers::credentials(fields, "Basic")?)
-        .ok()?;
-    Some(login[memchr::memchr(b':', &login)? + 1..].into())
+/// The token may be a bearer token, or the password of a Basic login with any user name.
+fn has_token(fields: &HeaderMap, token: &str) -> bool {
+    // Digests compare in constant time.
+    let is_token = |it: &str| blake3::hash(it.as_bytes()) == blake3::hash(token.as_bytes());
+    let bearer = fields.typed_get::<Authorization<Bearer>>();
+    let basic = fields.typed_get::<Authorization<Basic>>();
+    bearer.is_some_and(|it| is_token(it.token())) || basic.is_some_and(|it| is_token(it.password()))
 }

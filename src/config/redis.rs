@@ -3,9 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use http::uri::Authority;
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::CertificateDer;
+use url::Url;
 
 use super::file::Value;
 use super::source::Section;
@@ -69,37 +69,29 @@ impl RedisUrl {
     /// `rest` is what follows the scheme's colon. No error repeats any of it.
     pub(super) fn parse(is_tls: bool, rest: &str) -> Result<RedisUrl, String> {
         let rest = rest.strip_prefix("//").ok_or(WANTED)?;
-        // People paste passwords without escaping them, and no host holds an @.
-        let (credentials, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+        // People paste passwords without escaping them, and `Url` would end one at a `/`, `?` or `#`.
+        let (credentials, address) = rest.rsplit_once('@').unwrap_or(("", rest));
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
         if !user.is_empty() && password.is_empty() {
             return Err("has a user but no password; a password alone is written \
                         redis://:PASSWORD@HOST"
                 .into());
         }
-        let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
-        let authority: Authority = authority.parse().map_err(|_| WANTED)?;
-        let has_port = authority.as_str().len() > authority.host().len();
-        let port = if has_port {
-            authority.port_u16().ok_or(WANTED)?
-        } else {
-            DEFAULT_PORT
+        let url = Url::parse(&format!("redis://{address}")).map_err(|_| WANTED)?;
+        let (Some(host), None, None) = (url.host_str(), url.query(), url.fragment()) else {
+            return Err(WANTED.into());
         };
-        let database = match database {
+        let database = match url.path().trim_start_matches('/') {
             "" => 0,
             number => number.parse().map_err(|_| WANTED)?,
         };
         let decoded = |text: &str| {
             (!text.is_empty()).then(|| percent_decode_str(text).decode_utf8_lossy().into_owned())
         };
-        let host = authority.host().trim_matches(['[', ']']).to_lowercase();
-        if host.is_empty() {
-            return Err(WANTED.into());
-        }
         Ok(RedisUrl {
             is_tls,
-            host,
-            port,
+            host: host.trim_matches(['[', ']']).to_lowercase(),
+            port: url.port().unwrap_or(DEFAULT_PORT),
             database,
             user: decoded(user),
             password: decoded(password),
