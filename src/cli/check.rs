@@ -40,7 +40,7 @@ pub fn describe(config: &Config) -> Result<String, Box<dyn Error>> {
         "reads shared by",
         "cached",
     ];
-    lines.extend(table("  ", heading.map(String::from).into(), routes));
+    lines.push(table("  ", heading.map(String::from).into(), routes));
 
     let with_jobs = config
         .routes
@@ -217,7 +217,7 @@ fn client_table(config: &Config) -> Vec<String> {
         "How long each client can wait behind the gateway, unless its own timeout is shorter:"
             .into(),
     ];
-    lines.extend(table("  ", heading, known.chain([others])));
+    lines.push(table("  ", heading, known.chain([others])));
     lines
 }
 

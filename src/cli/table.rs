@@ -1,20 +1,22 @@
 //! Columns for people to read.
 
-/// Every row must be as long as `heading`.
+use std::io::Write;
+
+use tabwriter::TabWriter;
+
+/// The lines of the table, with no line break after the last.
 pub fn table(
     indent: &str,
     heading: Vec<String>,
     rows: impl Iterator<Item = Vec<String>>,
-) -> Vec<String> {
-    let rows: Vec<_> = std::iter::once(heading).chain(rows).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<_> = (0..rows[0].len()).filter_map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths);
-        let padded: String = cells
-            .map(|(cell, width)| format!("{cell:width$}  "))
-            .collect();
-        format!("{indent}{}", padded.trim_end())
-    };
-    rows.iter().map(line).collect()
+) -> String {
+    let rows = std::iter::once(heading).chain(rows);
+    let lines: Vec<_> = rows
+        .map(|row| format!("{indent}{}", row.join("\t")))
+        .collect();
+    let mut aligned = Vec::new();
+    let mut writer = TabWriter::new(&mut aligned);
+    let written = write!(writer, "{}", lines.join("\n")).and_then(|()| writer.flush());
+    written.expect("a Vec takes every write");
+    String::from_utf8_lossy(&aligned).into()
 }

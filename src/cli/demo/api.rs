@@ -1,24 +1,24 @@
 //! The demo's slow API. It reports progress and calls back, when it is told where to.
 
 use std::convert::Infallible;
-use std::error::Error;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use http::header::{ACCEPT, CONTENT_TYPE, HOST, HeaderValue};
-use http::{Request, Response, StatusCode, Uri};
+use http::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
+use http::{Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::{Value, json};
 
-use crate::message::{headers, url};
+use crate::message::{BoxError, headers, url};
 
-const DEFAULT_SECONDS: &str = "7";
+const DEFAULT_SECONDS: f64 = 7.0;
 const PATHS: [&str; 5] = ["/report", "/payments", "/exports", "/orders", "/quotes"];
 const JSON: &str = "application/json";
 const STEP_SECONDS: f64 = 0.5;
@@ -53,8 +53,8 @@ async fn answer(request: Request<Incoming>) -> hyper::Result<Response<String>> {
         let hint = json!({"error": "try /report?seconds=7 or /payments?seconds=5"});
         return Ok(respond(StatusCode::NOT_FOUND, &hint));
     }
-    let seconds = url::parameter(head.uri.query().unwrap_or_default(), "seconds");
-    let seconds = seconds.unwrap_or(DEFAULT_SECONDS).parse::<f64>().ok();
+    let seconds = url::decoded_parameter(head.uri.query().unwrap_or_default(), "seconds");
+    let seconds = seconds.map_or(Some(DEFAULT_SECONDS), |it| it.parse().ok());
     let Some(seconds) = seconds.filter(|it| (0.0..=MOST_SECONDS).contains(it)) else {
         let hint = json!({"error": format!("seconds must be a number from 0 to {MOST_SECONDS}")});
         return Ok(respond(StatusCode::BAD_REQUEST, &hint));
@@ -111,19 +111,10 @@ fn quote(progress_url: &str, request: &str) -> Option<(String, &'static str, Str
     ))
 }
 
-async fn post(
-    url: &str,
-    kind: &'static str,
-    body: String,
-) -> Result<(), Box<dyn Error + Send + Sync>> {
-    let url: Uri = url.parse()?;
-    let host = url.authority().ok_or("the URL has no host")?.as_str();
-    let socket = TokioIo::new(tokio::net::TcpStream::connect(host).await?);
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(socket).await?;
-    tokio::spawn(connection);
-    let request = Request::post(url.path_and_query().map_or("/", |it| it.as_str()));
-    let request = request.header(HOST, host).header(CONTENT_TYPE, kind);
-    sender.send_request(request.body(body)?).await?;
+async fn post(url: &str, kind: &'static str, body: String) -> Result<(), BoxError> {
+    let request = Request::post(url).header(CONTENT_TYPE, kind).body(body)?;
+    let client = Client::builder(TokioExecutor::new()).build_http();
+    client.request(request).await?;
     Ok(())
 }
 

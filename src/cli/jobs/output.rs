@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use serde_json::Value;
 
 use crate::cli::table::table;
-use crate::store::history::{Entry, FIELDS};
+use crate::store::history::Entry;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -31,7 +31,8 @@ const HEADING: [&str; 9] = [
 impl<W: Write> Output<W> {
     pub fn begin(format: Format, mut out: W) -> io::Result<Self> {
         if format == Format::Csv {
-            write_csv(&mut out, [FIELDS.map(|(name, _)| name.to_string())])?;
+            let names = fields(Entry::blank_json()).map(|(name, _)| name);
+            write_csv(&mut out, [names])?;
         }
         Ok(Output {
             format,
@@ -43,18 +44,21 @@ impl<W: Write> Output<W> {
     /// Each call's entries are a table of their own, so that a long export is never held whole.
     pub fn write(&mut self, entries: &[Entry]) -> io::Result<()> {
         self.is_empty &= entries.is_empty();
-        let lines = match self.format {
-            _ if entries.is_empty() => Vec::new(),
-            Format::Table => table("", HEADING.map(Into::into).into(), entries.iter().map(row)),
-            Format::Jsonl => entries.iter().map(|it| it.to_json().to_string()).collect(),
-            Format::Csv => {
-                let cells = |entry| FIELDS.map(|(_, value)| inert(text(value(entry))));
-                return write_csv(&mut self.out, entries.iter().map(cells));
+        match self.format {
+            _ if entries.is_empty() => Ok(()),
+            Format::Table => {
+                let table = table("", HEADING.map(Into::into).into(), entries.iter().map(row));
+                writeln!(self.out, "{table}")
             }
-        };
-        lines
-            .iter()
-            .try_for_each(|line| writeln!(self.out, "{line}"))
+            Format::Jsonl => entries
+                .iter()
+                .try_for_each(|it| writeln!(self.out, "{}", it.to_json())),
+            Format::Csv => {
+                let cells =
+                    |entry: &Entry| fields(entry.to_json()).map(|(_, it)| escape_formulas(it));
+                write_csv(&mut self.out, entries.iter().map(cells))
+            }
+        }
     }
 
     pub fn finish(mut self) -> io::Result<()> {
@@ -69,13 +73,16 @@ pub fn show(format: Format, entry: &Entry, mut out: impl Write) -> io::Result<()
     if format != Format::Table {
         return Output::begin(format, out)?.write(std::slice::from_ref(entry));
     }
-    FIELDS.iter().try_for_each(|(name, value)| {
-        let shown = Some(printable(&text(value(entry)))).filter(|it| !it.is_empty());
+    fields(entry.to_json()).try_for_each(|(name, value)| {
+        let shown = Some(printable(&value)).filter(|it| !it.is_empty());
         writeln!(out, "{name:16}{}", shown.as_deref().unwrap_or("-"))
     })
 }
 
-fn write_csv(out: impl Write, records: impl IntoIterator<Item = [String; 14]>) -> io::Result<()> {
+fn write_csv(
+    out: impl Write,
+    records: impl IntoIterator<Item = impl Iterator<Item = String>>,
+) -> io::Result<()> {
     // Through a buffer, since the csv crate would hide the kind of a failed write.
     let mut csv = csv::Writer::from_writer(Vec::new());
     records
@@ -103,24 +110,28 @@ fn row(entry: &Entry) -> Vec<String> {
     cells.map(|cell| cell.unwrap_or("-".into())).into()
 }
 
-fn text(value: Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text,
-        number => number.to_string(),
-    }
+/// The names and values of an object, as plain text. A null is empty.
+fn fields(object: Value) -> impl Iterator<Item = (String, String)> {
+    let Value::Object(object) = object else {
+        unreachable!("an entry is a JSON object");
+    };
+    object.into_iter().map(|(name, value)| match value {
+        Value::Null => (name, String::new()),
+        Value::String(text) => (name, text),
+        number => (name, number.to_string()),
+    })
 }
 
 /// A spreadsheet takes a cell that begins so for a formula, and some split cells at a semicolon.
-fn inert(cell: String) -> String {
-    let defuse = |part: &str| match part
+fn escape_formulas(cell: String) -> String {
+    let escape = |part: &str| match part
         .trim_start_matches([' ', '"'])
         .starts_with(['=', '+', '-', '@', '\t', '\r'])
     {
         true => format!("'{part}"),
         false => part.into(),
     };
-    cell.split(';').map(defuse).collect::<Vec<_>>().join(";")
+    cell.split(';').map(escape).collect::<Vec<_>>().join(";")
 }
 
 /// A client chose the path, and a terminal obeys control characters.

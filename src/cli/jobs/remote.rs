@@ -1,21 +1,21 @@
 //! A running server's jobs, through its admin listener.
 
+use std::error::Error;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use http::header::{AUTHORIZATION, HOST};
+use http::header::AUTHORIZATION;
 use http::{Method, Request, StatusCode};
 use http_body_util::BodyExt;
-use hyper_util::rt::TokioIo;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
-use tokio::net::TcpStream;
 
 use crate::config::Admin;
 use crate::job::JobNumber;
 use crate::store::history::{Archive, ArchiveError, Entry, Query};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Remote(Admin);
 
@@ -29,7 +29,7 @@ impl Remote {
         Remote(admin)
     }
 
-    /// Returns what the server says of it.
+    /// Returns the server's sentence on whether the request had been sent.
     pub fn cancel(&self, job: JobNumber) -> Result<String, ArchiveError> {
         let target = format!("/jobs/{}/cancel", job.0);
         let answer = self.ask(Method::POST, &target)?;
@@ -37,16 +37,20 @@ impl Remote {
         Ok(answer["detail"].as_str().unwrap_or_default().into())
     }
 
-    /// `None` if it knows no such job.
+    /// `None` if the server knows no such job.
     fn ask(&self, method: Method, target: &str) -> Result<Option<Value>, ArchiveError> {
         let address = self.0.listen;
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
         let answer = runtime
-            .block_on(async { tokio::time::timeout(PATIENCE, self.fetch(method, target)).await? });
-        let (status, answer) =
-            answer.map_err(|cause| format!("no admin listener answers at {address}: {cause}"))?;
+            .block_on(async { tokio::time::timeout(TIMEOUT, self.fetch(method, target)).await? });
+        let (status, answer) = answer.map_err(|error| {
+            format!(
+                "no admin listener answers at {address}: {}",
+                root_cause(&*error)
+            )
+        })?;
         match (status, answer["detail"].as_str()) {
             (StatusCode::OK, _) => Ok(Some(answer)),
             _ if answer["code"] == "unknown_job" => Ok(None),
@@ -62,24 +66,16 @@ impl Remote {
         method: Method,
         target: &str,
     ) -> Result<(StatusCode, Value), ArchiveError> {
-        let stream = TokioIo::new(TcpStream::connect(self.0.listen).await?);
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
-        tokio::spawn(connection);
-        let mut request = Request::builder()
-            .method(method)
-            .uri(target)
-            .header(HOST, self.0.listen.to_string());
+        let url = format!("http://{}{target}", self.0.listen);
+        let mut request = Request::builder().method(method).uri(url);
         if let Some(token) = &self.0.token {
             request = request.header(AUTHORIZATION, format!("Bearer {token}"));
         }
-        let (head, body) = sender
-            .send_request(request.body(String::new())?)
-            .await?
-            .into_parts();
-        Ok((
-            head.status,
-            serde_json::from_slice(&body.collect().await?.to_bytes())?,
-        ))
+        let client = Client::builder(TokioExecutor::new()).build_http();
+        let response = client.request(request.body(String::new())?).await?;
+        let status = response.status();
+        let body = response.collect().await?.to_bytes();
+        Ok((status, serde_json::from_slice(&body)?))
     }
 }
 
@@ -90,7 +86,7 @@ impl Archive for Remote {
                 self.ask(Method::GET, &format!("/jobs/{}", job.0))?,
             )),
             None => self
-                .ask(Method::GET, &target(query))?
+                .ask(Method::GET, &list_target(query)?)?
                 .and_then(|it| it["jobs"].as_array().cloned()),
         };
         let entries = jobs.and_then(|it| it.iter().map(Entry::from_json).collect());
@@ -98,9 +94,10 @@ impl Archive for Remote {
     }
 }
 
-fn target(query: &Query) -> String {
+fn list_target(query: &Query) -> Result<String, ArchiveError> {
     let filter = &query.filter;
     let parameters = [
+        ("limit", Some(query.limit.to_string())),
         ("route", filter.route.clone()),
         ("state", filter.state.map(|it| it.name().into())),
         ("since", filter.created_since.map(|it| it.to_string())),
@@ -108,12 +105,13 @@ fn target(query: &Query) -> String {
         ("order", (!query.is_newest_first).then(|| "oldest".into())),
         ("after", query.after.map(|it| it.0.to_string())),
     ];
-    let spell = |(name, value): (&str, Option<String>)| {
-        Some(format!(
-            "&{name}={}",
-            utf8_percent_encode(&value?, NON_ALPHANUMERIC)
-        ))
-    };
-    let rest: String = parameters.into_iter().filter_map(spell).collect();
-    format!("/jobs?limit={}{rest}", query.limit)
+    Ok(format!(
+        "/jobs?{}",
+        serde_urlencoded::to_string(parameters)?
+    ))
+}
+
+/// The client's own message is only "client error (Connect)".
+fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    error.source().map_or(error, root_cause)
 }

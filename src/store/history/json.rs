@@ -1,59 +1,72 @@
 //! An entry as programs read it, from `jobs export` and from the admin listener.
 
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::Entry;
 use crate::job::{JobNumber, Time};
 
-type Field = (&'static str, fn(&Entry) -> Value);
-
-pub const FIELDS: [Field; 14] = [
-    ("job", |it| it.job.0.into()),
-    ("route", |it| (*it.route).into()),
-    ("method", |it| (*it.method).into()),
-    ("path", |it| (*it.path).into()),
-    ("state", |it| it.state.name().into()),
-    ("status", |it| it.status.into()),
-    ("code", |it| it.code.as_deref().into()),
-    ("request_bytes", |it| it.request_bytes.into()),
-    ("response_bytes", |it| it.response_bytes.into()),
-    ("created_at", |it| timestamp(it.created).into()),
-    ("started_at", |it| it.started.map(timestamp).into()),
-    ("finished_at", |it| it.finished.map(timestamp).into()),
-    ("queue_ms", |it| {
-        it.queue_time().map(|it| it.as_millis() as u64).into()
-    }),
-    ("upstream_ms", |it| {
-        it.upstream_time().map(|it| it.as_millis() as u64).into()
-    }),
-];
+/// The order of these fields is also the order of the columns in CSV.
+#[derive(Default, Serialize, Deserialize)]
+struct Record {
+    job: u64,
+    route: Box<str>,
+    method: Box<str>,
+    path: Box<str>,
+    state: String,
+    status: Option<u16>,
+    code: Option<Box<str>>,
+    request_bytes: u64,
+    response_bytes: Option<u64>,
+    created_at: String,
+    started_at: Option<String>,
+    finished_at: Option<String>,
+    queue_ms: Option<u64>,
+    upstream_ms: Option<u64>,
+}
 
 impl Entry {
+    /// An object with the keys that [`Entry::to_json`] writes, and no meaningful values.
+    pub fn blank_json() -> Value {
+        json!(Record::default())
+    }
+
     pub fn to_json(&self) -> Value {
-        Value::from_iter(FIELDS.map(|(name, value)| (name, value(self))))
+        let timestamp = |time: Time| format!("{time:.3}");
+        json!(Record {
+            job: self.job.0,
+            route: self.route.clone(),
+            method: self.method.clone(),
+            path: self.path.clone(),
+            state: self.state.name().into(),
+            status: self.status,
+            code: self.code.clone(),
+            request_bytes: self.request_bytes,
+            response_bytes: self.response_bytes,
+            created_at: timestamp(self.created),
+            started_at: self.started.map(timestamp),
+            finished_at: self.finished.map(timestamp),
+            queue_ms: self.queue_time().map(|it| it.as_millis() as u64),
+            upstream_ms: self.upstream_time().map(|it| it.as_millis() as u64),
+        })
     }
 
     pub fn from_json(json: &Value) -> Option<Entry> {
-        let text = |name| json.get(name)?.as_str();
-        let number = |name| json.get(name)?.as_u64();
-        let time = |name| Some(Time::from(text(name)?.parse::<jiff::Timestamp>().ok()?));
+        let record = Record::deserialize(json).ok()?;
+        let time = |text: String| text.parse::<jiff::Timestamp>().ok().map(Time::from);
         Some(Entry {
-            job: JobNumber(number("job")?),
-            route: text("route")?.into(),
-            method: text("method")?.into(),
-            path: text("path")?.into(),
-            state: text("state")?.parse().ok()?,
-            status: number("status").and_then(|it| it.try_into().ok()),
-            code: text("code").map(Into::into),
-            request_bytes: number("request_bytes")?,
-            response_bytes: number("response_bytes"),
-            created: time("created_at")?,
-            started: time("started_at"),
-            finished: time("finished_at"),
+            job: JobNumber(record.job),
+            route: record.route,
+            method: record.method,
+            path: record.path,
+            state: record.state.parse().ok()?,
+            status: record.status,
+            code: record.code,
+            request_bytes: record.request_bytes,
+            response_bytes: record.response_bytes,
+            created: time(record.created_at)?,
+            started: record.started_at.and_then(time),
+            finished: record.finished_at.and_then(time),
         })
     }
-}
-
-fn timestamp(time: Time) -> String {
-    format!("{time:.3}")
 }

@@ -8,7 +8,6 @@ mod recent;
 use std::error::Error;
 
 pub use entry::{Entry, Summary, path_to_show};
-pub use json::FIELDS;
 pub use query::{Filter, Query, ago, moment};
 pub use recent::{History, MOST_KEPT};
 
