@@ -13,6 +13,7 @@ mod events;
 mod forward;
 mod forwarding_headers;
 #[cfg(any(test, fuzzing))]
+#[path = "../../fuzz/checks/mod.rs"]
 pub mod fuzz;
 mod hooks;
 mod hop;

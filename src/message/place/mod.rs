@@ -1,6 +1,7 @@
 //! Reads and writes one value at a [`Place`] in a message, and leaves every other byte as it is.
 
 #[cfg(any(test, fuzzing))]
+#[path = "../../../fuzz/checks/place.rs"]
 pub mod fuzz;
 pub mod json;
 mod xml;

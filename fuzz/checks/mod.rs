@@ -1,5 +1,7 @@
-//! What must hold of each parser for any input. The targets in `fuzz/` call these checks, and
-//! `cargo test` runs them on the files in `seeds/`.
+//! What must hold of each parser for any input. The targets in `fuzz/targets/` call these checks,
+//! and `cargo test` runs them on the files in `fuzz/seeds/`.
+//!
+//! This folder is compiled as `front::fuzz`, so that the checks can call private functions.
 
 mod batch;
 mod callbacks;
@@ -20,7 +22,7 @@ pub use prefer::prefer;
 
 #[test]
 fn every_check_passes_on_its_seeds() {
-    let seeds = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src/front/fuzz/seeds");
+    let seeds = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds");
     for (name, check) in [
         ("batch", batch as fn(&[u8])),
         ("callbacks", callbacks),

@@ -1,4 +1,6 @@
 //! For any document: an id that was written is the one read back, and nothing else has changed.
+//!
+//! This file is compiled as `message::place::fuzz`, and the `callbacks` check calls it.
 
 use quick_xml::Reader;
 use quick_xml::events::Event;
