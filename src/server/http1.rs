@@ -17,7 +17,7 @@ use tokio::time::{Instant, Sleep};
 use tower::Service as _;
 
 use super::park::{Held, Resumed, Shape};
-use super::progress::{Progress, Tracked};
+use super::progress::{Phase, Progress, Tracked};
 use super::socket::Socket;
 use super::{Endless, Server};
 use crate::config::Limits;
@@ -166,7 +166,7 @@ impl Exchange<'_> {
             Some((Wait::Reader, limits.read_timeout))
         } else if !self.progress.is_between_requests() {
             None
-        } else if self.progress.has_begun_head.get() {
+        } else if self.progress.phase.get() == Phase::ReadingHead {
             Some((Wait::RestOfHead, limits.read_timeout))
         } else if self.latest.get().is_some() {
             Some((Wait::Request, RELEASE_AFTER.min(limits.idle_timeout / 10)))
@@ -181,7 +181,7 @@ impl Exchange<'_> {
             End::Parked(held) => Stop::Held(held),
             End::Waited(Wait::RestOfHead) if has_unread => Stop::Close,
             End::Waited(Wait::Request | Wait::RestOfHead) => {
-                self.progress.has_begun_head.set(false);
+                self.progress.phase.set(Phase::Idle);
                 Stop::Idle
             }
             End::Finished(Ok(())) => match self.tunnel.take() {

@@ -15,14 +15,11 @@ use crate::message::{Body, BoxError};
 
 #[derive(Default)]
 pub struct Progress {
-    /// A request was read, and hyper does not have all of its response yet.
-    is_answering: Cell<bool>,
+    pub phase: Cell<Phase>,
     /// hyper has bytes that the socket has not taken.
     is_unflushed: Cell<bool>,
     /// The socket refused the last write.
     pub is_blocked: Cell<bool>,
-    /// Bytes have come since the last response that are not yet a whole head.
-    pub has_begun_head: Cell<bool>,
     /// Set by every request and every write; cleared by whoever keeps the time.
     pub has_moved: Cell<bool>,
     /// Set by every read while a response is open; cleared by a tunnel's timer.
@@ -31,6 +28,16 @@ pub struct Progress {
     pub was_muted: Cell<bool>,
     /// For results that hyper has in full, but has not flushed.
     receipts: RefCell<Vec<Receipt>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Idle,
+    /// Part of a request's head has arrived.
+    ReadingHead,
+    /// A request was read, and hyper does not have all of its response yet.
+    Answering,
 }
 
 /// A response body that notes when hyper is done with it.
@@ -45,8 +52,7 @@ pub struct Tracked {
 
 impl Progress {
     pub fn request_began(&self) {
-        self.is_answering.set(true);
-        self.has_begun_head.set(false);
+        self.phase.set(Phase::Answering);
         self.has_moved.set(true);
     }
 
@@ -57,7 +63,7 @@ impl Progress {
     }
 
     pub fn is_answering(&self) -> bool {
-        self.is_answering.get()
+        self.phase.get() == Phase::Answering
     }
 
     /// Whether hyper could be dropped without losing a byte of output.
@@ -119,7 +125,7 @@ impl hyper::body::Body for Tracked {
 impl Drop for Tracked {
     fn drop(&mut self) {
         // If the connection broke instead, no flush follows, and the receipt is never confirmed.
-        self.progress.is_answering.set(false);
+        self.progress.phase.set(Phase::Idle);
         self.progress.is_unflushed.set(true);
         let mut receipts = self.progress.receipts.borrow_mut();
         receipts.extend(self.receipt.take());

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::progress::Progress;
+use super::progress::{Phase, Progress};
 use crate::burst::BurstStream;
 use crate::tls::{self, Duplex};
 
@@ -180,7 +180,7 @@ impl AsyncRead for Socket {
         if self.progress.is_answering() {
             self.progress.has_read.set(true);
         } else if !buf.filled()[start..].trim_ascii_start().is_empty() {
-            self.progress.has_begun_head.set(true);
+            self.progress.phase.set(Phase::ReadingHead);
         }
         Poll::Ready(Ok(()))
     }

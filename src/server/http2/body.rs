@@ -19,14 +19,21 @@ const PIECE: usize = 32 << 10;
 pub struct Flow {
     /// When hyper last took a piece.
     taken: Cell<Option<Instant>>,
-    /// hyper wants more than the body has yet.
-    is_starved: Cell<bool>,
-    /// hyper has had all of the body.
-    has_ended: Cell<bool>,
+    source: Cell<Source>,
     pub bytes: Cell<u64>,
     unsent: Cell<usize>,
     has_lost_any: Cell<bool>,
     waker: Cell<Option<Waker>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Source {
+    #[default]
+    Flowing,
+    /// hyper has asked for more than the body has produced so far.
+    Starved,
+    /// hyper has had all of the body.
+    Ended,
 }
 
 pub struct Paced {
@@ -43,7 +50,7 @@ impl Flow {
     pub fn waits_since(&self, is_hyper_done: bool) -> Option<Instant> {
         self.taken
             .get()
-            .filter(|_| is_hyper_done || !self.is_starved.get())
+            .filter(|_| is_hyper_done || self.source.get() != Source::Starved)
     }
 
     /// Ready once no piece is left, with whether the whole body was written.
@@ -52,13 +59,15 @@ impl Flow {
             self.waker.set(Some(cx.waker().clone()));
             return Poll::Pending;
         }
-        Poll::Ready(self.has_ended.get() && !self.has_lost_any.get())
+        Poll::Ready(self.source.get() == Source::Ended && !self.has_lost_any.get())
     }
 }
 
 impl Paced {
     pub fn new(body: Body, flow: Rc<Flow>) -> Paced {
-        flow.has_ended.set(hyper::body::Body::is_end_stream(&body));
+        if hyper::body::Body::is_end_stream(&body) {
+            flow.source.set(Source::Ended);
+        }
         Paced {
             body,
             rest: Bytes::new(),
@@ -76,28 +85,31 @@ impl hyper::body::Body for Paced {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Piece>, BoxError>>> {
         let Paced { body, rest, flow } = self.get_mut();
-        flow.is_starved.set(true);
+        flow.source.set(Source::Starved);
         while rest.is_empty() {
             match ready!(Pin::new(&mut *body).poll_frame(cx)).transpose()? {
                 // Trailers are dropped, as they are on HTTP/1.1.
                 Some(frame) => *rest = frame.into_data().unwrap_or_default(),
                 None => {
-                    flow.has_ended.set(true);
+                    flow.source.set(Source::Ended);
                     return Poll::Ready(None);
                 }
             }
         }
         let piece = Piece(rest.split_to(rest.len().min(PIECE)), flow.clone());
-        flow.is_starved.set(false);
         flow.taken.set(Some(Instant::now()));
         flow.bytes.update(|bytes| bytes + piece.0.len() as u64);
         flow.unsent.update(|count| count + 1);
-        flow.has_ended.set(rest.is_empty() && body.is_end_stream());
+        flow.source
+            .set(match rest.is_empty() && body.is_end_stream() {
+                true => Source::Ended,
+                false => Source::Flowing,
+            });
         Poll::Ready(Some(Ok(Frame::data(piece))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.flow.has_ended.get()
+        self.flow.source.get() == Source::Ended
     }
 
     /// hyper asks only before the first piece.

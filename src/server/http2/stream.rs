@@ -32,9 +32,16 @@ pub struct Streams {
 struct Stream {
     connection: Rc<Connection>,
     flow: Rc<Flow>,
-    is_answered: Cell<bool>,
-    is_endless: Cell<bool>,
+    stage: Cell<Stage>,
     receipt: Cell<Option<Receipt>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Unanswered,
+    Answered,
+    /// The response has no known length, so it may never end.
+    Endless,
 }
 
 impl Streams {
@@ -63,8 +70,7 @@ impl hyper::service::Service<Request<Incoming>> for Streams {
         let stream = Rc::new(Stream {
             connection: self.connection.clone(),
             flow: Rc::default(),
-            is_answered: Cell::new(false),
-            is_endless: Cell::new(false),
+            stage: Cell::new(Stage::Unanswered),
             receipt: Cell::new(None),
         });
         self.next.set(Some(stream.clone()));
@@ -92,14 +98,14 @@ impl Stream {
         let mut outgoing = held.await;
         let server = self.connection.server;
         server.front.count(&outgoing.response);
-        self.is_answered.set(true);
+        self.stage.set(Stage::Answered);
         self.receipt.set(outgoing.receipt);
         let status = outgoing.response.status();
         if is_head || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
             *outgoing.response.body_mut() = Body::default();
         }
         if outgoing.response.body().size_hint().exact().is_none() {
-            self.is_endless.set(true);
+            self.stage.set(Stage::Endless);
             self.connection.count(|open| open.endless += 1);
         }
         if server.is_draining.load(Ordering::Relaxed) {
@@ -136,10 +142,10 @@ impl Drop for Stream {
     fn drop(&mut self) {
         self.connection.count(|open| {
             open.streams -= 1;
-            open.endless -= usize::from(self.is_endless.get());
+            open.endless -= usize::from(self.stage.get() == Stage::Endless);
         });
         self.connection.note_written(self.flow.bytes.get());
-        if !self.is_answered.get() {
+        if self.stage.get() == Stage::Unanswered {
             self.connection.note_reset();
         }
     }
