@@ -22,24 +22,24 @@ const SMALL_WRITE: usize = 4 << 10;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 thread_local! {
-    static WAITING: RefCell<Vec<Arc<Mutex<Shared>>>> = const { RefCell::new(Vec::new()) };
+    static WAITING: RefCell<Vec<Arc<Mutex<Inner>>>> = const { RefCell::new(Vec::new()) };
 }
 
 #[derive(Clone)]
-pub struct BurstStream(Arc<Mutex<Shared>>);
+pub struct BurstStream(Arc<Mutex<Inner>>);
 
-struct Shared {
+struct Inner {
     stream: TcpStream,
-    /// While there are any, only the burst writes to the stream.
+    /// Bytes queued for the next burst. Until they are sent, every other write waits.
     unsent: Vec<u8>,
     failed: Option<io::ErrorKind>,
-    /// The owner, if it has more to write.
+    /// The task that is waiting for `unsent` to be sent.
     writer: Option<Waker>,
 }
 
 impl BurstStream {
     pub fn new(stream: TcpStream) -> BurstStream {
-        BurstStream(Arc::new(Mutex::new(Shared {
+        BurstStream(Arc::new(Mutex::new(Inner {
             stream,
             unsent: Vec::new(),
             failed: None,
@@ -57,7 +57,7 @@ impl BurstStream {
     }
 }
 
-impl Shared {
+impl Inner {
     fn poll_sent(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if !self.unsent.is_empty() {
             self.writer = Some(cx.waker().clone());
@@ -70,14 +70,14 @@ impl Shared {
         while !self.unsent.is_empty() {
             match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.unsent)) {
                 Ok(len) => drop(self.unsent.drain(..len)),
-                Err(error) => self.settle(Some(error.kind())),
+                Err(error) => self.finish_write(Some(error.kind())),
             }
         }
-        self.settle(self.failed);
+        self.finish_write(self.failed);
         Poll::Ready(())
     }
 
-    fn settle(&mut self, failed: Option<io::ErrorKind>) {
+    fn finish_write(&mut self, failed: Option<io::ErrorKind>) {
         (self.unsent, self.failed) = (Vec::new(), failed);
         self.writer.take().into_iter().for_each(Waker::wake);
     }
@@ -86,15 +86,15 @@ impl Shared {
 async fn send_burst() {
     let mut waiting = WAITING.take();
     let send = poll_fn(|cx| {
-        waiting.retain(|shared| shared.lock().poll_send(cx).is_pending());
+        waiting.retain(|inner| inner.lock().poll_send(cx).is_pending());
         Poll::Ready(())
     });
     tokio::task::unconstrained(send).await;
-    for shared in waiting {
+    for inner in waiting {
         tokio::spawn(async move {
-            let sent = poll_fn(|cx| shared.lock().poll_send(cx));
+            let sent = poll_fn(|cx| inner.lock().poll_send(cx));
             if tokio::time::timeout(LONGEST_WAIT, sent).await.is_err() {
-                shared.lock().settle(Some(io::ErrorKind::TimedOut));
+                inner.lock().finish_write(Some(io::ErrorKind::TimedOut));
             }
         });
     }
@@ -124,18 +124,19 @@ impl AsyncWrite for BurstStream {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let mut shared = self.0.lock();
-        ready!(shared.poll_sent(cx))?;
+        let mut inner = self.0.lock();
+        ready!(inner.poll_sent(cx))?;
         let len = bufs.iter().map(|buf| buf.len()).sum();
         if !(1..=SMALL_WRITE).contains(&len) {
-            return Pin::new(&mut shared.stream).poll_write_vectored(cx, bufs);
+            return Pin::new(&mut inner.stream).poll_write_vectored(cx, bufs);
         }
-        shared.unsent.reserve_exact(len);
+        inner.unsent.reserve_exact(len);
         bufs.iter()
-            .for_each(|buf| shared.unsent.extend_from_slice(buf));
+            .for_each(|buf| inner.unsent.extend_from_slice(buf));
         WAITING.with_borrow_mut(|waiting| {
             if waiting.is_empty() {
-                // A new task runs behind all that are ready.
+                // tokio runs a new task after those that are already ready, so their writes join
+                // this burst.
                 tokio::spawn(send_burst());
             }
             waiting.push(self.0.clone());
@@ -152,8 +153,8 @@ impl AsyncWrite for BurstStream {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut shared = self.0.lock();
-        ready!(shared.poll_sent(cx))?;
-        Pin::new(&mut shared.stream).poll_shutdown(cx)
+        let mut inner = self.0.lock();
+        ready!(inner.poll_sent(cx))?;
+        Pin::new(&mut inner.stream).poll_shutdown(cx)
     }
 }

@@ -32,7 +32,8 @@ pub fn acceptor(certificate: Arc<CertifiedKey>) -> TlsAcceptor {
     Arc::new(config).into()
 }
 
-/// Many peers close without TLS's goodbye. HTTP's own framing still shows a cut message.
+/// Treats a close without TLS's `close_notify` as a normal end, since many peers omit it. HTTP's
+/// own framing still reveals a truncated message.
 pub fn forgive_bare_close(read: io::Result<()>) -> io::Result<()> {
     match read {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),

@@ -1,4 +1,5 @@
-//! Who may ask. A browser sends its login with any page's requests, and any page can reach loopback.
+//! Access control for the admin listener. Besides checking the token, it refuses other sites'
+//! pages: any page can reach loopback, and a browser adds its saved login to that page's requests.
 
 use std::net::IpAddr;
 
@@ -11,10 +12,10 @@ use http::header::{HOST, ORIGIN};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, Method};
 
-use super::Shared;
+use super::AdminState;
 use crate::front::Problem;
 
-const PROTECTIONS: [(&str, &str); 5] = [
+const SECURITY_HEADERS: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
     (
         "content-security-policy",
@@ -26,14 +27,14 @@ const PROTECTIONS: [(&str, &str); 5] = [
     ("x-content-type-options", "nosniff"),
 ];
 
-pub async fn admit(State(admin): Shared, request: Request, next: Next) -> Response {
+pub async fn authorize(State(admin): AdminState, request: Request, next: Next) -> Response {
     let config = admin.config.load_full();
     let token = config.admin.as_ref().and_then(|it| it.token.as_deref());
     let mut response = match check(&request, token) {
         Ok(()) => next.run(request).await,
         Err(problem) => problem.into_response(),
     };
-    for (name, value) in PROTECTIONS {
+    for (name, value) in SECURITY_HEADERS {
         response
             .headers_mut()
             .insert(name, HeaderValue::from_static(value));
@@ -43,7 +44,7 @@ pub async fn admit(State(admin): Shared, request: Request, next: Next) -> Respon
 
 fn check(request: &Request, token: Option<&str>) -> Result<(), Problem> {
     let fields = request.headers();
-    // A link to the dashboard may stand anywhere, and tells its page nothing.
+    // Any site may link to the dashboard, since the linking page cannot read the response.
     let is_link = request.method() == Method::GET && request.uri().path() == "/";
     if is_from_another_site(fields) && (!is_link || fields.contains_key(ORIGIN)) {
         return Err(Problem::Forbidden(
@@ -60,7 +61,8 @@ fn check(request: &Request, token: Option<&str>) -> Result<(), Problem> {
     }
 }
 
-/// Browsers say so outright, but only over TLS or on loopback.
+/// Browsers send `Sec-Fetch-Site` only over TLS or on loopback. Elsewhere, `Origin` is compared
+/// with `Host`.
 fn is_from_another_site(fields: &HeaderMap) -> bool {
     if let Some(site) = fields.get("sec-fetch-site") {
         return site != "same-origin" && site != "none";
@@ -72,7 +74,8 @@ fn is_from_another_site(fields: &HeaderMap) -> bool {
     })
 }
 
-/// Whoever owns any other name can point it here, and their page is then of the same origin.
+/// Whether `Host` is localhost or a loopback address. The owner of any other name could point it at
+/// loopback (DNS rebinding), which would make their page same-origin.
 fn names_loopback(fields: &HeaderMap) -> bool {
     let host = fields
         .get(HOST)

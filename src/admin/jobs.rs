@@ -6,12 +6,12 @@ use axum::extract::{self, Path, State};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Admin, Shared};
+use super::{Admin, AdminState};
 use crate::front::Problem;
 use crate::job::JobNumber;
 use crate::store::history::{Entry, Filter, Query, ago, moment};
 
-const USUAL_PAGE: usize = 100;
+const DEFAULT_PAGE: usize = 100;
 
 type Number = Result<Path<String>, PathRejection>;
 
@@ -35,7 +35,7 @@ enum Order {
 }
 
 pub async fn list(
-    State(admin): Shared,
+    State(admin): AdminState,
     parameters: Result<extract::Query<Parameters>, QueryRejection>,
 ) -> Result<Json<Value>, Problem> {
     let query = parameters
@@ -50,11 +50,11 @@ pub async fn list(
     })))
 }
 
-pub async fn show(State(admin): Shared, number: Number) -> Result<Json<Value>, Problem> {
+pub async fn show(State(admin): AdminState, number: Number) -> Result<Json<Value>, Problem> {
     Ok(Json(admin.job(parse(number)?).await?.to_json()))
 }
 
-pub async fn cancel(State(admin): Shared, number: Number) -> Result<Json<Value>, Problem> {
+pub async fn cancel(State(admin): AdminState, number: Number) -> Result<Json<Value>, Problem> {
     let job = parse(number)?;
     let ending = admin.engine.cancel_job(job).await;
     let Some(ending) = ending.map_err(|_| Problem::NotWritten)? else {
@@ -94,7 +94,7 @@ impl Admin {
 
 impl Parameters {
     fn into_query(self) -> Result<Query, Problem> {
-        let limit = self.limit.unwrap_or(USUAL_PAGE);
+        let limit = self.limit.unwrap_or(DEFAULT_PAGE);
         if !(1..=Query::LONGEST_PAGE).contains(&limit) {
             let most = Query::LONGEST_PAGE;
             return Err(Problem::Malformed(format!(

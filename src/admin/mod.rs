@@ -1,4 +1,5 @@
-//! What operators ask: health, metrics, the dashboard and jobs. No answer holds an id.
+//! The admin listener's routes: health, metrics, the dashboard and jobs. No response holds a
+//! client's id.
 
 mod guard;
 mod jobs;
@@ -25,16 +26,16 @@ struct Admin {
     trend: Mutex<Trend>,
 }
 
-type Shared = State<&'static Admin>;
+type AdminState = State<&'static Admin>;
 
-/// Also begins to keep the figures that the dashboard plots.
+/// Builds the routes, and starts the task that records what the dashboard plots.
 pub fn start(engine: &'static Engine, config: &'static Live) -> Router {
     let admin: &Admin = Box::leak(Box::new(Admin {
         engine,
         config,
         trend: Mutex::default(),
     }));
-    tokio::spawn(trend::keep(admin));
+    tokio::spawn(trend::record(admin));
     let file =
         |kind, text: &'static str| get(move || async move { ([(CONTENT_TYPE, kind)], text) });
     let only = |allowed| move || async move { Problem::WrongMethod(allowed) };
@@ -68,14 +69,15 @@ pub fn start(engine: &'static Engine, config: &'static Live) -> Router {
         )
         .method_not_allowed_fallback(only("GET, HEAD"))
         .fallback(async || Problem::NoRoute)
-        .layer(middleware::from_fn_with_state(admin, guard::admit))
+        .layer(middleware::from_fn_with_state(admin, guard::authorize))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .with_state(admin)
 }
 
-/// A store that is down leaves a node ready: it still serves, and every node would fail at once.
-async fn readiness(State(admin): Shared) -> (StatusCode, &'static str) {
+/// A node stays ready while its store is down. It can still serve, and otherwise every node would
+/// leave the load balancer at once.
+async fn readiness(State(admin): AdminState) -> (StatusCode, &'static str) {
     match admin.engine.is_draining() {
         true => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
         false => (StatusCode::OK, "ready\n"),

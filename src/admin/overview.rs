@@ -1,11 +1,11 @@
-//! All that the dashboard shows but its list of jobs. Only that page relies on this shape.
+//! `/dashboard.json`: everything on the dashboard except the list of jobs. It is not a public API.
 
 use axum::Json;
 use axum::extract::{Query, State};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Shared;
+use super::AdminState;
 use crate::job::{Load, Medium};
 
 #[derive(Deserialize)]
@@ -14,7 +14,7 @@ pub struct Parameters {
     route: Option<String>,
 }
 
-pub async fn serve(State(admin): Shared, Query(parameters): Query<Parameters>) -> Json<Value> {
+pub async fn serve(State(admin): AdminState, Query(parameters): Query<Parameters>) -> Json<Value> {
     let (engine, config) = (admin.engine, admin.config.load_full());
     let census = engine.census(&config).await;
     let route = |(name, load): (&String, &Load)| {

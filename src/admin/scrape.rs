@@ -1,15 +1,15 @@
-//! `/metrics`: what has been counted, and what the store has in hand just now.
+//! `/metrics`: the running counters, and gauges that are read from the store for each scrape.
 
 use axum::extract::State;
 use axum::response::IntoResponse;
 use http::header::CONTENT_TYPE;
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
 
-use super::Shared;
+use super::AdminState;
 use crate::job::Medium;
 use crate::metrics::register;
 
-pub async fn serve(State(admin): Shared) -> impl IntoResponse {
+pub async fn serve(State(admin): AdminState) -> impl IntoResponse {
     let (engine, config) = (admin.engine, admin.config.load_full());
     let census = engine.census(&config).await;
     let now = Registry::new();

@@ -15,13 +15,13 @@ type ByRoute = HashMap<String, Totals>;
 
 #[derive(Default)]
 pub struct Trend {
-    /// As they stood when the current step began.
+    /// The totals when the current step began.
     totals: ByRoute,
     /// What each finished step added, oldest first.
     steps: VecDeque<ByRoute>,
 }
 
-pub async fn keep(admin: &'static Admin) {
+pub async fn record(admin: &'static Admin) {
     let mut steps = tokio::time::interval(STEP);
     loop {
         steps.tick().await;
@@ -39,7 +39,7 @@ pub async fn keep(admin: &'static Admin) {
 }
 
 impl Trend {
-    /// For one route, or for all. The last point is the step that is under way.
+    /// The points for one route, or for all. The last point is the step that is under way.
     pub fn plot(&self, admin: &Admin, route: Option<&str>) -> Value {
         let current = self.current_step(admin);
         let point = |step: &ByRoute| {
@@ -61,7 +61,7 @@ impl Trend {
         json!({ "step_seconds": STEP.as_secs(), "steps": STEPS, "points": points })
     }
 
-    /// It leaves out the routes on which nothing has happened.
+    /// What each route has added since the current step began. Idle routes are left out.
     fn current_step(&self, admin: &Admin) -> ByRoute {
         let (config, nothing) = (admin.config.load(), Totals::default());
         let names: BTreeSet<_> = config.lanes.iter().map(|lane| &lane.route.name).collect();

@@ -8,17 +8,17 @@ use std::time::{Duration, Instant};
 use super::Server;
 use super::workers::{Accepted, Workers};
 
-/// Nothing signals that a descriptor is free again.
+/// How long to wait after `accept` fails. Nothing signals that a file descriptor is free again.
 pub const RETRY_AFTER: Duration = Duration::from_millis(50);
-/// Shortages closer together than this are one, and are logged once.
-const ONE_SHORTAGE: Duration = Duration::from_secs(60);
+/// Shortages closer together than this count as one, and are logged once.
+const SHORTAGE_GAP: Duration = Duration::from_secs(60);
 
-/// Counts a connection as open for as long as it lives.
+/// Counts one connection against `limits.connections` until dropped.
 pub struct Permit(&'static Server);
 
 #[derive(Default)]
 struct Shortage {
-    last_felt: Option<Instant>,
+    last_seen: Option<Instant>,
 }
 
 pub async fn accept(
@@ -31,7 +31,7 @@ pub async fn accept(
     let mut shortage = Shortage::default();
     loop {
         let accepted = listener.accept().await;
-        // The thread that serves it registers it anew.
+        // The socket leaves this runtime, so that the serving thread can register it with its own.
         match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
             Ok((stream, peer)) => workers.assign(Accepted {
                 stream,
@@ -56,13 +56,13 @@ async fn permit(server: &'static Server, shortage: &mut Shortage) -> Permit {
             format_args!("limits.connections ({most}) is reached"),
         );
         while is_full() {
-            server.room.notified().await;
+            server.slot_freed.notified().await;
             // A reload may have lowered the limit by more than one.
             if is_full() {
-                server.crowded.notify_one();
+                server.evict_idle.notify_one();
             }
         }
-        shortage.last_felt = Some(Instant::now());
+        shortage.last_seen = Some(Instant::now());
     }
     server.front.metrics().connections.inc();
     Permit(server)
@@ -71,15 +71,15 @@ async fn permit(server: &'static Server, shortage: &mut Shortage) -> Permit {
 impl Drop for Permit {
     fn drop(&mut self) {
         self.0.front.metrics().connections.dec();
-        self.0.room.notify_one();
+        self.0.slot_freed.notify_one();
     }
 }
 
 impl Shortage {
     fn begin(&mut self, server: &Server, cause: impl Display) {
-        server.crowded.notify_one();
-        let earlier = self.last_felt.replace(Instant::now());
-        if earlier.is_none_or(|it| it.elapsed() > ONE_SHORTAGE) {
+        server.evict_idle.notify_one();
+        let earlier = self.last_seen.replace(Instant::now());
+        if earlier.is_none_or(|it| it.elapsed() > SHORTAGE_GAP) {
             tracing::warn!("not accepting connections for now, and running jobs go on: {cause}");
         }
     }

@@ -29,7 +29,8 @@ pub fn spawn(listener: std::net::TcpListener, router: Router) -> io::Result<()> 
                 sleep(RETRY_AFTER).await;
                 continue;
             };
-            // The oldest makes room, so that idle ones cannot keep a health check waiting.
+            // At the limit the oldest connection is closed, so that idle ones cannot block a health
+            // check.
             open.retain(|it| !it.is_finished());
             if open.len() == MOST_CONNECTIONS {
                 open.pop_front().inspect(JoinHandle::abort);
@@ -44,7 +45,7 @@ pub fn spawn(listener: std::net::TcpListener, router: Router) -> io::Result<()> 
     Ok(())
 }
 
-/// One request each, so that no connection is idle when it has to make room.
+/// Serves a single request, so that no keep-alive connection takes up one of the few slots.
 async fn serve(stream: TcpStream, router: Router) -> hyper::Result<()> {
     http1::Builder::new()
         .keep_alive(false)

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::http1::{self, Stop};
 use super::park::{self, Resumed};
-use super::socket::{Greeting, Socket};
+use super::socket::{Protocol, Socket};
 use super::workers::Accepted;
 use super::{Endless, Server, http2};
 use crate::front::{self, Session, Tunnel};
@@ -34,9 +34,9 @@ fn register(stream: std::net::TcpStream) -> io::Result<TcpStream> {
     TcpStream::from_std(stream)
 }
 
-/// Everything but parking is boxed, since this future's size is what a held request costs.
+/// Every step but parking is boxed, since each parked request costs the size of this future.
 async fn serve(server: &'static Server, socket: &mut Socket, session: &mut Session) {
-    if !Box::pin(greet(server, socket, session)).await {
+    if !Box::pin(handshake(server, socket, session)).await {
         return;
     }
     let mut resumed = None;
@@ -61,18 +61,18 @@ async fn serve(server: &'static Server, socket: &mut Socket, session: &mut Sessi
 }
 
 /// Makes the TLS handshake, if there is one. Returns true if HTTP/1 requests follow.
-async fn greet(server: &'static Server, socket: &mut Socket, session: &mut Session) -> bool {
+async fn handshake(server: &'static Server, socket: &mut Socket, session: &mut Session) -> bool {
     let Some(acceptor) = server.settings.load().tls.clone() else {
         return true;
     };
-    let greeting = tokio::select! {
-        greeting = timeout(server.limits().read_timeout, Box::pin(socket.secure(acceptor))) => greeting,
+    let protocol = tokio::select! {
+        protocol = timeout(server.limits().read_timeout, Box::pin(socket.accept_tls(acceptor))) => protocol,
         () = server.idle_limit() => return false,
     };
-    match greeting.unwrap_or_else(|late| Err(late.into())) {
-        Ok(Greeting::Http1) => return true,
-        Ok(Greeting::Http2) => Box::pin(http2::serve(server, socket, session)).await,
-        Ok(Greeting::NotTls) => {
+    match protocol.unwrap_or_else(|late| Err(late.into())) {
+        Ok(Protocol::Http1) => return true,
+        Ok(Protocol::Http2) => Box::pin(http2::serve(server, socket, session)).await,
+        Ok(Protocol::NotTls) => {
             let refusal = Resumed::to_close(front::needs_tls());
             Box::pin(http1::serve(server, socket, session, Some(refusal))).await;
             socket.linger().await;
@@ -96,11 +96,11 @@ async fn relay(server: &'static Server, socket: &mut Socket, tunnel: Tunnel) {
     let _endless = Endless::new(server);
     let progress = socket.progress.clone();
     let silent = async {
-        while progress.has_moved.replace(false) | progress.has_read.replace(false) {
+        while progress.has_activity.replace(false) | progress.has_read.replace(false) {
             tokio::time::sleep(server.limits().idle_timeout).await;
         }
     };
-    // The tunnel counts as one response that never ends.
+    // The socket drops writes made between requests, so the tunnel counts as one long response.
     progress.request_began();
     tokio::select! {
         _ = tunnel.run(socket) => {}

@@ -16,8 +16,8 @@ use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, Sleep};
 use tower::Service as _;
 
-use super::park::{Held, Resumed, Shape};
-use super::progress::{Phase, Progress, Tracked};
+use super::park::{Framing, Held, Resumed};
+use super::progress::{Phase, Progress, TrackedBody};
 use super::socket::Socket;
 use super::{Endless, Server};
 use crate::config::Limits;
@@ -29,7 +29,7 @@ const RELEASE_AFTER: Duration = Duration::from_millis(250);
 pub enum Stop {
     Idle,
     Held(Held),
-    /// The client sent something that is not HTTP, and is owed this.
+    /// The client sent something that is not HTTP. This is the error response to send.
     Refuse(Box<Resumed>),
     Tunnel(Box<Tunnel>),
     /// The client began with HTTP/2's preface.
@@ -44,19 +44,19 @@ struct Exchange<'a> {
     limits: Limits,
     session: RefCell<&'a mut Session>,
     progress: Rc<Progress>,
-    /// The answer to the next request, which is then a stand-in.
+    /// The response for the placeholder request that resumes a parked connection (see `park`).
     resumed: Cell<Option<Outgoing>>,
     held: RefCell<Option<Pending<Outgoing>>>,
     tunnel: Cell<Option<Box<Tunnel>>>,
-    latest: Cell<Option<Latest>>,
-    /// Of the request being answered, be it a stand-in.
+    last_request: Cell<Option<LastRequest>>,
+    /// The HTTP version of the request being answered, which may be a placeholder.
     version: Cell<Version>,
 }
 
 /// The last request that the client really sent.
 #[derive(Clone, Copy)]
-struct Latest {
-    shape: Option<Shape>,
+struct LastRequest {
+    framing: Option<Framing>,
     has_body: bool,
 }
 
@@ -94,7 +94,7 @@ pub async fn serve(
         resumed: Cell::new(resumed.map(|it| it.replay(socket))),
         held: RefCell::new(None),
         tunnel: Cell::new(None),
-        latest: Cell::new(None),
+        last_request: Cell::new(None),
         version: Cell::default(),
     };
     let mut connection = server
@@ -115,8 +115,8 @@ pub async fn serve(
             waiting = None;
             return Poll::Pending;
         };
-        let has_moved = progress.has_moved.replace(false);
-        waiting.take_if(|(earlier, _)| has_moved || *earlier != wait);
+        let has_activity = progress.has_activity.replace(false);
+        waiting.take_if(|(earlier, _)| has_activity || *earlier != wait);
         let (_, deadline) = *waiting.get_or_insert_with(|| (wait, Instant::now() + limit));
         if !limit.is_zero() {
             ready!(poll_deadline(timer.as_mut(), deadline, cx));
@@ -129,8 +129,8 @@ pub async fn serve(
     exchange.stop(end, socket, !unread.trim_ascii().is_empty())
 }
 
-/// A later deadline leaves the timer as it is until it fires, which spares a busy connection
-/// from setting it for every request.
+/// Ready at `deadline`. When the deadline moves later, the timer is reset only after it fires, so
+/// that a busy connection does not reset it for every request.
 fn poll_deadline(
     mut timer: Pin<&mut Option<Sleep>>,
     deadline: Instant,
@@ -152,12 +152,12 @@ fn poll_deadline(
 
 impl Exchange<'_> {
     fn take_parkable(&self) -> Option<Held> {
-        let shape = self.latest.get()?.shape?;
+        let framing = self.last_request.get()?.framing?;
         let answer = self
             .held
             .borrow_mut()
             .take_if(|_| self.progress.is_flushed())?;
-        Some(Held { shape, answer })
+        Some(Held { framing, answer })
     }
 
     fn wait(&self) -> Option<(Wait, Duration)> {
@@ -168,10 +168,11 @@ impl Exchange<'_> {
             None
         } else if self.progress.phase.get() == Phase::ReadingHead {
             Some((Wait::RestOfHead, limits.read_timeout))
-        } else if self.latest.get().is_some() {
+        } else if self.last_request.get().is_some() {
             Some((Wait::Request, RELEASE_AFTER.min(limits.idle_timeout / 10)))
         } else {
-            // Thousands may be woken at once, and each would keep its buffers.
+            // A resumed connection releases hyper's buffers at once, since thousands may resume
+            // together.
             Some((Wait::Request, Duration::ZERO))
         }
     }
@@ -186,18 +187,19 @@ impl Exchange<'_> {
             }
             End::Finished(Ok(())) => match self.tunnel.take() {
                 Some(tunnel) => Stop::Tunnel(tunnel),
-                None if has_unread || self.latest.get().is_some_and(|it| it.has_body) => {
+                None if has_unread || self.last_request.get().is_some_and(|it| it.has_body) => {
                     Stop::Linger
                 }
                 None => Stop::Close,
             },
             End::Finished(Err(error)) if error.is_parse_version_h2() => Stop::Http2,
-            End::Finished(Err(error)) if self.progress.was_muted.replace(false) => {
+            End::Finished(Err(error)) if self.progress.has_dropped_error.replace(false) => {
                 Stop::Refuse(Resumed::to_close(front::unreadable_head(&error)))
             }
             End::Finished(Err(error)) if error.is_parse() => Stop::Linger,
             End::Finished(Err(_)) | End::Waited(Wait::Reader) => {
-                // HTTP/1.1 framing shows a cut body, and a reset could destroy what was sent.
+                // An HTTP/1.0 client can tell a truncated body only by a reset. HTTP/1.1 framing
+                // reveals it anyway, and there a reset could destroy what was already sent.
                 if self.version.get() == Version::HTTP_10 {
                     socket.abort();
                 }
@@ -208,7 +210,7 @@ impl Exchange<'_> {
 }
 
 impl<'e, 'a> hyper::service::Service<Request<Incoming>> for &'e Exchange<'a> {
-    type Response = Response<Tracked>;
+    type Response = Response<TrackedBody>;
     type Error = Infallible;
     type Future = Responding<'e, 'a>;
 
@@ -217,8 +219,8 @@ impl<'e, 'a> hyper::service::Service<Request<Incoming>> for &'e Exchange<'a> {
         self.version.set(request.version());
         let resumed = self.resumed.take();
         let replying = resumed.is_none().then(|| {
-            self.latest.set(Some(Latest {
-                shape: Shape::of(&request),
+            self.last_request.set(Some(LastRequest {
+                framing: Framing::of(&request),
                 has_body: !request.body().is_end_stream(),
             }));
             self.session.borrow_mut().call(request)
@@ -242,10 +244,10 @@ impl Responding<'_, '_> {
                 Reply::Held(answer) => *held = Some(answer),
             }
         }
-        // Until it can be parked, a request is held the ordinary way.
+        // Until earlier output is flushed the request cannot be parked, so it waits inside hyper.
         let outgoing = match &mut *held {
             Some(answer) => ready!(answer.as_mut().poll(cx)),
-            None => (self.exchange.resumed.take()).expect("a stand-in comes with its answer"),
+            None => (self.exchange.resumed.take()).expect("a placeholder comes with its answer"),
         };
         *held = None;
         Poll::Ready(outgoing)
@@ -253,7 +255,7 @@ impl Responding<'_, '_> {
 }
 
 impl Future for Responding<'_, '_> {
-    type Output = Result<Response<Tracked>, Infallible>;
+    type Output = Result<Response<TrackedBody>, Infallible>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let outgoing = ready!(self.poll_outgoing(cx));

@@ -30,28 +30,28 @@ use settings::Settings;
 /// The kernel lowers this to its own limit.
 const BACKLOG: i32 = 65_535;
 /// A connection idle for this long may be closed to let a waiting one in.
-const EXPENDABLE_AFTER: Duration = Duration::from_secs(10);
-/// A request may be on its way, above all on a connection that was only just accepted.
-const LAST_CALL: Duration = Duration::from_millis(250);
+const EVICTABLE_AFTER: Duration = Duration::from_secs(10);
+/// How long an idle connection stays open at shutdown, in case a request is already on its way.
+const CLOSE_GRACE: Duration = Duration::from_millis(250);
 
 pub struct Server {
     front: &'static Front,
     settings: ArcSwap<Settings>,
     /// How many files the process may have open.
     files: u64,
-    /// There may be room for another connection.
-    room: Notify,
-    /// Asks the connection that has been idle the longest to make room.
-    crowded: Notify,
-    /// Every response closes its connection.
+    /// Wakes the accept loop when a connection closes or the limit changes.
+    slot_freed: Notify,
+    /// Asks the connection that has been idle the longest to close.
+    evict_idle: Notify,
+    /// Set at shutdown: every response then closes its connection.
     is_draining: AtomicBool,
-    /// Idle connections close.
+    /// Set later in a shutdown: idle connections then close too.
     is_closing: watch::Sender<bool>,
     /// Connections that carry a tunnel, or a response that may never end.
     endless: AtomicUsize,
 }
 
-/// Counts its connection as endless for as long as it lives.
+/// Counts one connection in `Server::endless` until dropped.
 struct Endless(&'static Server);
 
 /// A socket that a service manager passed in (`LISTEN_FDS`) takes the place of `address`.
@@ -74,19 +74,20 @@ impl Server {
             front,
             settings: ArcSwap::from_pointee(Settings::new(config, files)),
             files,
-            room: Notify::new(),
-            crowded: Notify::new(),
+            slot_freed: Notify::new(),
+            evict_idle: Notify::new(),
             is_draining: AtomicBool::new(false),
             is_closing: watch::Sender::new(false),
             endless: AtomicUsize::new(0),
         }
     }
 
-    /// Open connections keep their certificate, and stay even past a lower limit.
+    /// Applies a reloaded config. Open connections keep their certificate, and stay open even if
+    /// the limit is now lower.
     pub fn configure(&self, config: &Config) {
         self.settings
             .store(Settings::new(config, self.files).into());
-        self.room.notify_one();
+        self.slot_freed.notify_one();
     }
 
     /// Accepts on this thread, and serves on `threads` of them, this one included.
@@ -118,17 +119,17 @@ impl Server {
 
     /// Returns when a connection that has been idle since this was called should close.
     async fn idle_limit(&self) {
-        let expendable = async {
-            sleep(EXPENDABLE_AFTER).await;
-            self.crowded.notified().await;
+        let evicted = async {
+            sleep(EVICTABLE_AFTER).await;
+            self.evict_idle.notified().await;
         };
         let closing = async {
             let _ = self.is_closing.subscribe().wait_for(|it| *it).await;
-            sleep(LAST_CALL).await;
+            sleep(CLOSE_GRACE).await;
         };
         tokio::select! {
             () = sleep(self.limits().idle_timeout) => {}
-            () = expendable => {}
+            () = evicted => {}
             () = closing => {}
         }
     }

@@ -20,13 +20,13 @@ pub struct Progress {
     is_unflushed: Cell<bool>,
     /// The socket refused the last write.
     pub is_blocked: Cell<bool>,
-    /// Set by every request and every write; cleared by whoever keeps the time.
-    pub has_moved: Cell<bool>,
+    /// Set by every request and every write; cleared by the timer that watches for a stall.
+    pub has_activity: Cell<bool>,
     /// Set by every read while a response is open; cleared by a tunnel's timer.
     pub has_read: Cell<bool>,
-    /// hyper tried to answer an unreadable head itself.
-    pub was_muted: Cell<bool>,
-    /// For results that hyper has in full, but has not flushed.
+    /// hyper wrote its own bare error for an unreadable head, and the socket dropped it.
+    pub has_dropped_error: Cell<bool>,
+    /// Receipts of the results that hyper has in full. Each is confirmed at the next flush.
     receipts: RefCell<Vec<Receipt>>,
 }
 
@@ -41,7 +41,7 @@ pub enum Phase {
 }
 
 /// A response body that notes when hyper is done with it.
-pub struct Tracked {
+pub struct TrackedBody {
     body: Body,
     receipt: Option<Receipt>,
     progress: Rc<Progress>,
@@ -53,7 +53,7 @@ pub struct Tracked {
 impl Progress {
     pub fn request_began(&self) {
         self.phase.set(Phase::Answering);
-        self.has_moved.set(true);
+        self.has_activity.set(true);
     }
 
     pub fn flushed(&self) {
@@ -75,8 +75,8 @@ impl Progress {
         !self.is_answering() && self.is_flushed()
     }
 
-    pub fn track(self: &Rc<Self>, body: Body, receipt: Option<Receipt>) -> Tracked {
-        Tracked {
+    pub fn track(self: &Rc<Self>, body: Body, receipt: Option<Receipt>) -> TrackedBody {
+        TrackedBody {
             body,
             receipt,
             progress: self.clone(),
@@ -86,7 +86,7 @@ impl Progress {
     }
 }
 
-impl hyper::body::Body for Tracked {
+impl hyper::body::Body for TrackedBody {
     type Data = Bytes;
     type Error = BoxError;
 
@@ -122,7 +122,7 @@ impl hyper::body::Body for Tracked {
     }
 }
 
-impl Drop for Tracked {
+impl Drop for TrackedBody {
     fn drop(&mut self) {
         // If the connection broke instead, no flush follows, and the receipt is never confirmed.
         self.progress.phase.set(Phase::Idle);

@@ -1,4 +1,4 @@
-//! The part of the config that sockets go by.
+//! The part of the config that applies to client connections.
 
 use hyper::server::conn::http1;
 use tokio_rustls::TlsAcceptor;

@@ -26,14 +26,14 @@ const HANDSHAKE_RECORD: u8 = 22;
 
 pub struct Socket {
     stream: BurstStream,
-    /// Over `stream`, which is then neither read nor written directly.
+    /// The TLS session over `stream`. When set, all reads and writes go through it.
     tls: Option<Box<TlsStream<BurstStream>>>,
-    /// Read before anything on the stream.
+    /// Bytes that were read too early or put back. A read returns these first.
     unread: Vec<u8>,
     pub progress: Rc<Progress>,
 }
 
-pub enum Greeting {
+pub enum Protocol {
     Http1,
     Http2,
     NotTls,
@@ -49,7 +49,7 @@ impl Socket {
         }
     }
 
-    pub async fn secure(&mut self, acceptor: TlsAcceptor) -> io::Result<Greeting> {
+    pub async fn accept_tls(&mut self, acceptor: TlsAcceptor) -> io::Result<Protocol> {
         let mut first = [HANDSHAKE_RECORD];
         poll_fn(|cx| {
             self.stream
@@ -57,14 +57,14 @@ impl Socket {
         })
         .await?;
         if first != [HANDSHAKE_RECORD] {
-            return Ok(Greeting::NotTls);
+            return Ok(Protocol::NotTls);
         }
         let tls = self
             .tls
             .insert(acceptor.accept(self.stream.clone()).await?.into());
         Ok(match tls.get_ref().1.alpn_protocol() {
-            Some(tls::HTTP_2) => Greeting::Http2,
-            _ => Greeting::Http1,
+            Some(tls::HTTP_2) => Protocol::Http2,
+            _ => Protocol::Http1,
         })
     }
 
@@ -80,7 +80,8 @@ impl Socket {
         }
         self.unread = Vec::new();
         poll_fn(|cx| match self.tls {
-            // It may hold bytes that the socket no longer has.
+            // The TLS session may have buffered bytes, so the readiness of the socket is not
+            // enough.
             Some(_) => self.poll_read_ahead(cx),
             None => self
                 .stream
@@ -100,17 +101,19 @@ impl Socket {
         Poll::Pending
     }
 
-    /// Closing with unread input sends a reset, which can overtake the response.
+    /// Discards input for a while before the close. Closing with unread input sends a reset, which
+    /// can overtake the response.
     pub async fn linger(&mut self) {
         self.linger_for(LINGER, LINGER).await;
     }
 
-    /// Reads on until the client closes, is silent for `patience`, or has had `longest`.
-    pub async fn linger_for(&mut self, patience: Duration, longest: Duration) {
+    /// Discards input until the client closes, sends nothing for `silence`, or `longest` has
+    /// passed.
+    pub async fn linger_for(&mut self, silence: Duration, longest: Duration) {
         let drained = async {
-            timeout(patience, self.io().shutdown()).await??;
-            let mut scrap = vec![0; READ_AHEAD];
-            while timeout(patience, self.stream.read(&mut scrap)).await?? > 0 {}
+            timeout(silence, self.io().shutdown()).await??;
+            let mut discarded = vec![0; READ_AHEAD];
+            while timeout(silence, self.stream.read(&mut discarded)).await?? > 0 {}
             io::Result::Ok(())
         };
         let _ = timeout(longest, drained).await;
@@ -149,15 +152,15 @@ impl Socket {
 
     fn poll_send(&mut self, cx: &mut Context<'_>, bufs: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
         let len = bufs.iter().map(|buf| buf.len()).sum();
-        // With no request to answer, this is hyper's bare 400. A fuller one follows.
+        // A write between requests is hyper's bare 400. Drop it, and longhold sends a fuller one.
         if self.progress.is_between_requests() {
-            self.progress.was_muted.set(true);
+            self.progress.has_dropped_error.set(true);
             return Poll::Ready(Ok(len));
         }
         let written = self.io().poll_write_vectored(cx, bufs);
         self.progress.is_blocked.set(written.is_pending());
         if written.is_ready() {
-            self.progress.has_moved.set(true);
+            self.progress.has_activity.set(true);
         }
         written
     }

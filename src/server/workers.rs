@@ -12,8 +12,8 @@ use super::{Server, connection};
 
 /// Threads for temporary files and name lookups.
 const BLOCKING_THREADS: usize = 16;
-/// Idle threads take work in turn, so after a burst a trickle would keep them all alive for tokio's
-/// default of 10 s, each with allocator pages of its own.
+/// Blocking threads take work in turn. With tokio's default of 10 s, a trickle of work after a
+/// burst would keep them all alive, each with its own allocator pages.
 const BLOCKING_THREAD_IDLE: Duration = Duration::from_millis(100);
 /// How many tasks may run before the sockets are looked at again.
 const TASKS_PER_TURN: u32 = 256;
@@ -26,7 +26,7 @@ pub struct Accepted {
 
 pub struct Workers {
     server: &'static Server,
-    /// The permits bound these.
+    /// A channel to each other thread. `limits.connections` bounds what they can hold.
     others: Vec<mpsc::UnboundedSender<Accepted>>,
     turn: usize,
 }

@@ -1,5 +1,6 @@
 //! A response body for HTTP/2, where bytes that hyper has taken may still wait for the client's
-//! window. It goes in small pieces, each of which tells when it has really left.
+//! flow-control window. The body is split into pieces, and a piece's drop shows that it was
+//! written.
 
 use std::cell::Cell;
 use std::pin::Pin;
@@ -16,7 +17,7 @@ use crate::message::{Body, BoxError};
 const PIECE: usize = 32 << 10;
 
 #[derive(Default)]
-pub struct Flow {
+pub struct SendState {
     /// When hyper last took a piece.
     taken: Cell<Option<Instant>>,
     source: Cell<Source>,
@@ -36,17 +37,18 @@ enum Source {
     Ended,
 }
 
-pub struct Paced {
+pub struct PacedBody {
     body: Body,
     /// What is left of the body's last chunk.
     rest: Bytes,
-    flow: Rc<Flow>,
+    send_state: Rc<SendState>,
 }
 
-pub struct Piece(Bytes, Rc<Flow>);
+pub struct Piece(Bytes, Rc<SendState>);
 
-impl Flow {
-    /// Since when it has been the client's turn, if it is.
+impl SendState {
+    /// Since when the response has been waiting for the client to read. `None` while it waits for
+    /// the body instead.
     pub fn waits_since(&self, is_hyper_done: bool) -> Option<Instant> {
         self.taken
             .get()
@@ -63,20 +65,20 @@ impl Flow {
     }
 }
 
-impl Paced {
-    pub fn new(body: Body, flow: Rc<Flow>) -> Paced {
+impl PacedBody {
+    pub fn new(body: Body, send_state: Rc<SendState>) -> PacedBody {
         if hyper::body::Body::is_end_stream(&body) {
-            flow.source.set(Source::Ended);
+            send_state.source.set(Source::Ended);
         }
-        Paced {
+        PacedBody {
             body,
             rest: Bytes::new(),
-            flow,
+            send_state,
         }
     }
 }
 
-impl hyper::body::Body for Paced {
+impl hyper::body::Body for PacedBody {
     type Data = Piece;
     type Error = BoxError;
 
@@ -84,23 +86,30 @@ impl hyper::body::Body for Paced {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Piece>, BoxError>>> {
-        let Paced { body, rest, flow } = self.get_mut();
-        flow.source.set(Source::Starved);
+        let PacedBody {
+            body,
+            rest,
+            send_state,
+        } = self.get_mut();
+        send_state.source.set(Source::Starved);
         while rest.is_empty() {
             match ready!(Pin::new(&mut *body).poll_frame(cx)).transpose()? {
                 // Trailers are dropped, as they are on HTTP/1.1.
                 Some(frame) => *rest = frame.into_data().unwrap_or_default(),
                 None => {
-                    flow.source.set(Source::Ended);
+                    send_state.source.set(Source::Ended);
                     return Poll::Ready(None);
                 }
             }
         }
-        let piece = Piece(rest.split_to(rest.len().min(PIECE)), flow.clone());
-        flow.taken.set(Some(Instant::now()));
-        flow.bytes.update(|bytes| bytes + piece.0.len() as u64);
-        flow.unsent.update(|count| count + 1);
-        flow.source
+        let piece = Piece(rest.split_to(rest.len().min(PIECE)), send_state.clone());
+        send_state.taken.set(Some(Instant::now()));
+        send_state
+            .bytes
+            .update(|bytes| bytes + piece.0.len() as u64);
+        send_state.unsent.update(|count| count + 1);
+        send_state
+            .source
             .set(match rest.is_empty() && body.is_end_stream() {
                 true => Source::Ended,
                 false => Source::Flowing,
@@ -109,7 +118,7 @@ impl hyper::body::Body for Paced {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.flow.source.get() == Source::Ended
+        self.send_state.source.get() == Source::Ended
     }
 
     /// hyper asks only before the first piece.
@@ -134,10 +143,11 @@ impl Buf for Piece {
 
 impl Drop for Piece {
     fn drop(&mut self) {
-        let Piece(unwritten, flow) = self;
-        flow.has_lost_any
+        let Piece(unwritten, send_state) = self;
+        send_state
+            .has_lost_any
             .update(|lost| lost || !unwritten.is_empty());
-        flow.unsent.update(|count| count - 1);
-        flow.waker.take().into_iter().for_each(Waker::wake);
+        send_state.unsent.update(|count| count - 1);
+        send_state.waker.take().into_iter().for_each(Waker::wake);
     }
 }

@@ -14,19 +14,20 @@ use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
 use super::socket::Socket;
-use super::{Endless, LAST_CALL, Server};
+use super::{CLOSE_GRACE, Endless, Server};
 use crate::config::Limits;
 use crate::front::Session;
 use stream::Streams;
 
-/// `limits.resets` counts within this.
+/// The period over which `limits.resets` is counted.
 const RESET_WINDOW: Duration = Duration::from_secs(10);
-/// How much a client may send ahead. One upload that is held up leaves room for the others.
+/// How much a client may send ahead on one stream. The connection's window is larger, so that one
+/// stalled upload does not block the others.
 const STREAM_WINDOW: u32 = 512 << 10;
 const CONNECTION_WINDOW: u32 = 8 * STREAM_WINDOW;
 /// How much of a response may wait for the socket.
 const SEND_BUFFER: usize = 64 << 10;
-/// Bytes a second.
+/// The slowest reading rate, in bytes a second, that a closing connection waits for.
 const SLOWEST_LINK: f64 = 16e3;
 
 /// What the streams of one connection share.
@@ -41,9 +42,9 @@ struct Connection {
     resets: Cell<(Instant, usize)>,
     /// By when even a slow client should have read what the kernel has taken.
     read_by: Cell<Instant>,
-    /// It has passed `limits.resets`.
-    is_spent: Cell<bool>,
-    /// The client is to take its next requests to a new connection.
+    /// The client has reset more streams than `limits.resets` allows.
+    is_over_reset_limit: Cell<bool>,
+    /// Triggers a GOAWAY, so that the client sends its next requests on a new connection.
     retire: Notify,
 }
 
@@ -55,7 +56,7 @@ struct Open {
 
 pub async fn serve(server: &'static Server, socket: &mut Socket, session: &Session) {
     let limits = server.limits();
-    // To the socket, it is one response that never ends.
+    // The socket drops writes made between requests, so all of HTTP/2 counts as one long response.
     socket.progress.request_began();
     let connection = Rc::new(Connection {
         server,
@@ -65,17 +66,18 @@ pub async fn serve(server: &'static Server, socket: &mut Socket, session: &Sessi
         endless: RefCell::default(),
         resets: Cell::new((Instant::now(), 0)),
         read_by: Cell::new(Instant::now()),
-        is_spent: Cell::new(false),
+        is_over_reset_limit: Cell::new(false),
         retire: Notify::new(),
     });
     run(&connection, socket).await;
-    // A client sends frames while it reads, and one that met a closed socket would cost it the rest.
-    let unread_for = connection
+    // A client sends window updates while it reads. On a closed socket they would cause a reset,
+    // and the client would lose the rest of its responses.
+    let time_to_read = connection
         .read_by
         .get()
         .saturating_duration_since(Instant::now());
     socket
-        .linger_for(unread_for.max(LAST_CALL), limits.idle_timeout)
+        .linger_for(time_to_read.max(CLOSE_GRACE), limits.idle_timeout)
         .await;
 }
 
@@ -96,7 +98,8 @@ async fn run(connection: &Rc<Connection>, socket: &mut Socket) {
             .max_send_buf_size(SEND_BUFFER)
             .serve_connection(TokioIo::new(socket), streams)
     );
-    // Retiring comes first, so that the client hears of it no later than of the response that caused it.
+    // `retire` is polled first, so that the GOAWAY goes out no later than the response that caused
+    // it.
     tokio::select! {
         biased;
         () = connection.retire.notified() => {}
@@ -104,15 +107,15 @@ async fn run(connection: &Rc<Connection>, socket: &mut Socket) {
         _ = &mut served => return,
     }
     served.as_mut().graceful_shutdown();
-    let last_words = || async {
-        sleep(LAST_CALL).await;
+    let grace_period = || async {
+        sleep(CLOSE_GRACE).await;
         if progress.is_blocked.get() {
             sleep(limits.read_timeout).await;
         }
     };
     tokio::select! {
         _ = served => {}
-        () = connection.idle_until(last_words) => {}
+        () = connection.idle_until(grace_period) => {}
     }
 }
 
@@ -146,9 +149,10 @@ impl Connection {
             .update(|earlier| (earlier.max(now) + needed).min(now + self.limits.read_timeout));
     }
 
-    /// A reset frees its stream but not its job, so resets could get past `limits.streams`.
+    /// Counts a stream that the client reset. Its job may run on, so without this count a client
+    /// could get around `limits.streams`.
     fn note_reset(&self) {
-        if self.is_spent.get() {
+        if self.is_over_reset_limit.get() {
             return;
         }
         let (began, count) = self.recent_resets();
@@ -157,15 +161,16 @@ impl Connection {
             tracing::warn!(
                 "an HTTP/2 connection has passed limits.resets, and takes no more requests"
             );
-            self.is_spent.set(true);
+            self.is_over_reset_limit.set(true);
             self.retire.notify_one();
         }
     }
 
-    /// A stream that was reset counts as open until its task has run.
+    /// Whether to accept another stream. A reset stream counts as open until its task has run, so
+    /// open streams and resets share one allowance.
     fn has_room(&self) -> bool {
         let taken = self.open.borrow().streams + self.recent_resets().1;
-        !self.is_spent.get() && taken < self.limits.streams + self.limits.resets
+        !self.is_over_reset_limit.get() && taken < self.limits.streams + self.limits.resets
     }
 
     fn recent_resets(&self) -> (Instant, usize) {

@@ -16,22 +16,22 @@ use tokio::time::{Sleep, sleep_until};
 use tower::Service as _;
 
 use super::Connection;
-use super::body::{Flow, Paced};
+use super::body::{PacedBody, SendState};
 use crate::front::{Receipt, Reply, Replying};
 use crate::message::Body;
 use crate::message::headers;
 
-/// hyper's service, and also its executor: it asks for a response, then has the stream's task run.
+/// Both hyper's service and its executor. For each stream hyper calls `call` and then `execute`.
 #[derive(Clone)]
 pub struct Streams {
     connection: Rc<Connection>,
-    /// Between those two calls.
+    /// The stream that `call` has just made, for `execute` to take.
     next: Rc<Cell<Option<Rc<Stream>>>>,
 }
 
 struct Stream {
     connection: Rc<Connection>,
-    flow: Rc<Flow>,
+    send_state: Rc<SendState>,
     stage: Cell<Stage>,
     receipt: Cell<Option<Receipt>>,
 }
@@ -54,22 +54,23 @@ impl Streams {
 }
 
 impl hyper::service::Service<Request<Incoming>> for Streams {
-    type Response = Response<Paced>;
+    type Response = Response<PacedBody>;
     type Error = h2::Error;
-    type Future = LocalBoxFuture<'static, Result<Response<Paced>, h2::Error>>;
+    type Future = LocalBoxFuture<'static, Result<Response<PacedBody>, h2::Error>>;
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         if !self.connection.has_room() {
             return ready(Err(Reason::REFUSED_STREAM.into())).boxed_local();
         }
-        // A gateway may put many callers on this connection, and the login would be everyone's.
+        // NTLM and Negotiate log in a whole connection, and a gateway may put many callers on this
+        // one.
         if headers::logs_in_connection(request.headers()) {
             return ready(Err(Reason::HTTP_1_1_REQUIRED.into())).boxed_local();
         }
         self.connection.count(|open| open.streams += 1);
         let stream = Rc::new(Stream {
             connection: self.connection.clone(),
-            flow: Rc::default(),
+            send_state: Rc::default(),
             stage: Cell::new(Stage::Unanswered),
             receipt: Cell::new(None),
         });
@@ -90,7 +91,7 @@ impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for Streams {
 }
 
 impl Stream {
-    async fn respond(self: Rc<Self>, replying: Replying, is_head: bool) -> Response<Paced> {
+    async fn respond(self: Rc<Self>, replying: Replying, is_head: bool) -> Response<PacedBody> {
         let held = match replying.await {
             Ok(Reply::Now(outgoing)) => Box::pin(ready(outgoing)),
             Ok(Reply::Held(answer)) => answer,
@@ -113,22 +114,23 @@ impl Stream {
         }
         outgoing
             .response
-            .map(|body| Paced::new(body, self.flow.clone()))
+            .map(|body| PacedBody::new(body, self.send_state.clone()))
     }
 
-    /// Gives up on a client that stops reading. That resets the stream, unless hyper has its last piece.
+    /// Runs hyper's task for this stream, and drops it if the client reads nothing for
+    /// `read_timeout`. That resets the stream, unless hyper already has the last piece.
     fn run(self: Rc<Self>, task: LocalBoxFuture<'static, ()>) -> impl Future<Output = ()> {
         let (mut task, mut timer) = (Some(task), None::<Pin<Box<Sleep>>>);
         poll_fn(move |cx| {
             task.take_if(|it| it.poll_unpin(cx).is_ready());
             if task.is_none()
-                && let Poll::Ready(is_whole) = self.flow.poll_drained(cx)
+                && let Poll::Ready(is_whole) = self.send_state.poll_drained(cx)
             {
                 let receipt = self.receipt.take().filter(|_| is_whole);
                 receipt.into_iter().for_each(Receipt::confirm);
                 return Poll::Ready(());
             }
-            let since = self.flow.waits_since(task.is_none());
+            let since = self.send_state.waits_since(task.is_none());
             let deadline = since.map(|it| it + self.connection.limits.read_timeout);
             if timer.as_ref().map(|it| it.deadline()) != deadline {
                 timer = deadline.map(|it| Box::pin(sleep_until(it)));
@@ -144,7 +146,7 @@ impl Drop for Stream {
             open.streams -= 1;
             open.endless -= usize::from(self.stage.get() == Stage::Endless);
         });
-        self.connection.note_written(self.flow.bytes.get());
+        self.connection.note_written(self.send_state.bytes.get());
         if self.stage.get() == Stage::Unanswered {
             self.connection.note_reset();
         }
