@@ -23,7 +23,7 @@ pub fn describe(config: &Config) -> Result<String, Box<dyn Error>> {
             .map_or("with no token", |_| "behind its token");
         format!("The admin listener is on {}, {guard}.", admin.listen)
     }));
-    lines.push(addresses(&config.forwarding));
+    lines.push(describe_client_address(&config.forwarding));
     lines.extend([String::new(), "Routes (the first match wins):".into()]);
     let routes = config
         .routes
@@ -76,7 +76,7 @@ fn store(config: &Config) -> Result<String, Box<dyn Error>> {
     })
 }
 
-fn addresses(forwarding: &Forwarding) -> String {
+fn describe_client_address(forwarding: &Forwarding) -> String {
     let proxies: Vec<_> = forwarding
         .trusted_proxies
         .iter()
@@ -221,7 +221,8 @@ fn client_table(config: &Config) -> Vec<String> {
     lines
 }
 
-/// The last hop is held until the job ends, but only one hold of it is sure to pass the gateway.
+/// How long a client can wait through all its redirects. The last hop is held until the job ends,
+/// but counts only for as long as the gateway is sure to allow.
 fn longest_wait(route: &Route, patience: Patience) -> Option<Duration> {
     let capped = |hold: Duration| hold.min(patience.hold.unwrap_or(hold));
     let last = route.longest_hold().unwrap_or(capped(route.hold));

@@ -106,11 +106,11 @@ fn execute(command: Command, level: LogLevel) -> Result<(), Box<dyn Error>> {
     match command {
         Command::Serve(settings) => {
             let source = settings.into_source();
-            let config = begin_with(&source, level)?;
+            let config = load_and_start_log(&source, level)?;
             App::bind(&config)?.run(config, Some(source))
         }
         Command::Check(settings) => {
-            let config = begin_with(&settings.into_source(), level)?;
+            let config = load_and_start_log(&settings.into_source(), level)?;
             Ok(print(check::describe(&config)?)?)
         }
         Command::Demo { listen } => demo::run(listen, level),
@@ -124,7 +124,7 @@ fn execute(command: Command, level: LogLevel) -> Result<(), Box<dyn Error>> {
 }
 
 /// Loads the config, and starts the log that it asks for.
-fn begin_with(source: &ConfigSource, level: LogLevel) -> Result<Config, ConfigError> {
+fn load_and_start_log(source: &ConfigSource, level: LogLevel) -> Result<Config, ConfigError> {
     let config = source.load()?;
     logging::start(level, config.log_format);
     config

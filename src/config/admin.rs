@@ -12,7 +12,7 @@ pub struct Admin {
 }
 
 impl Admin {
-    /// The table turns it on, and so does a variable that gives it an address.
+    /// `None` unless the file has an `[admin]` table, or a flag or a variable gives its address.
     pub(super) fn read(top: &Section) -> Option<Admin> {
         let section = top.table("admin");
         let listen = section.get("listen", values::address);
@@ -33,7 +33,7 @@ impl Admin {
         Some(Admin { listen, token })
     }
 
-    pub(super) fn check_apart_from(&self, public: SocketAddr, top: &Section) {
+    pub(super) fn check_port_differs(&self, public: SocketAddr, top: &Section) {
         let [ours, theirs] = [self.listen.ip(), public.ip()];
         let overlaps = ours == theirs || ours.is_unspecified() || theirs.is_unspecified();
         if overlaps && public.port() != 0 && self.listen.port() == public.port() {

@@ -1,4 +1,4 @@
-//! Where batches are taken, and the settings of a batch as a whole.
+//! The `[batch]` table: the path that accepts batches, and their settings.
 
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Adds two routes that match no request: one for batches, and one for those that stay off the disk.
+    /// Also appends two routes that match no request, and only hold the settings of a whole batch.
+    /// The second is for a batch that has a part with `persist = false`.
     pub(super) fn read(top: &Section, routes: &mut Vec<Arc<Route>>) -> Option<Batch> {
         let section = top.table("batch");
         let path = section.get("path", values::own_path);

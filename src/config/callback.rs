@@ -8,7 +8,7 @@ use super::{normal_path, values};
 
 const SHORTEST_ID: usize = 10;
 const LONGEST_ID: usize = 128;
-/// Fewer would let a late callback for an old job match a new one.
+/// With fewer random characters, a late callback for an old job could match a new job.
 const FEWEST_RANDOM: usize = 6;
 const VENDOR_KEYS: [&str; 6] = [
     "path",
@@ -23,7 +23,8 @@ const VENDOR_KEYS: [&str; 6] = [
 pub struct Callback {
     /// `None` if the upstream is sent a URL for each job.
     pub vendor: Option<Vendor>,
-    /// An acknowledgement that has this is the result.
+    /// If the upstream's first response has a value here, that response is the result and no
+    /// callback is awaited.
     pub reject_if: Option<Place>,
 }
 
@@ -35,7 +36,7 @@ pub struct Vendor {
     pub receive: Place,
     pub id_prefix: String,
     pub id_length: usize,
-    /// Digests compare in constant time.
+    /// Kept as a digest, since digests compare in constant time.
     secret: blake3::Hash,
 }
 
@@ -133,7 +134,7 @@ impl Place {
     }
 }
 
-/// Needs no escaping in a header, a URL, JSON or XML.
+/// Whether `text` needs no escaping in a header, a URL, JSON or XML.
 fn is_plain(text: &str) -> bool {
     !text.is_empty()
         && text

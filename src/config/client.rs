@@ -29,7 +29,8 @@ pub struct Patience {
 /// What a User-Agent says of its client.
 #[derive(Clone, Debug)]
 pub struct Client {
-    /// Its profile's name, so there are only so many.
+    /// The name of the client's profile. Unlike a User-Agent it has few values, so it can label a
+    /// metric.
     pub family: Arc<str>,
     pub patience: Patience,
 }
@@ -59,7 +60,7 @@ const OKHTTP: &str = "okhttp/";
 /// OkHttp gives up on a response after ten seconds.
 const OKHTTP_HOLD: Duration = Duration::from_secs(8);
 
-/// curl comes last, since other clients name the library that they are built on.
+/// The first match wins. curl comes last, since clients that are built on it name it too.
 #[rustfmt::skip]
 const BUILT_IN: [(&str, &str, Position, u32, Follows); 20] = {
     use {Follows::*, Position::*};
@@ -87,8 +88,9 @@ const BUILT_IN: [(&str, &str, Position, u32, Follows); 20] = {
     ]
 };
 
-/// Families with no profile. The first two follow no redirects by default, so it helps to see them.
-static UNPROFILED: LazyLock<[(&str, Arc<str>); 3]> = LazyLock::new(|| {
+/// Families that have a name but no profile. Faraday and Ruby follow no redirects by default, so an
+/// operator needs to recognise them in the metrics.
+static OTHER_FAMILIES: LazyLock<[(&str, Arc<str>); 3]> = LazyLock::new(|| {
     [("faraday", "Faraday"), ("ruby", "Ruby"), ("", "other")]
         .map(|(start, name)| (start, name.into()))
 });
@@ -153,7 +155,9 @@ impl Client {
     pub fn of(profiles: &[Profile], user_agent: &str, method: &Method, navigation: bool) -> Self {
         let user_agent = user_agent.to_lowercase();
         let Some(profile) = profiles.iter().find(|it| it.matches(&user_agent)) else {
-            let known = UNPROFILED.iter().find(|it| user_agent.starts_with(it.0));
+            let known = OTHER_FAMILIES
+                .iter()
+                .find(|it| user_agent.starts_with(it.0));
             return Client {
                 family: known.expect("the last matches any").1.clone(),
                 patience: Patience::default(),

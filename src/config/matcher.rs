@@ -15,7 +15,7 @@ use super::values;
 /// The default matches every request.
 #[derive(Clone, Debug, Default)]
 pub struct Matcher {
-    /// Empty, or without a last slash.
+    /// A path prefix with no trailing slash. An empty one matches every path.
     path: String,
     host: Option<Authority>,
     methods: Option<Vec<Method>>,
@@ -64,7 +64,7 @@ impl Matcher {
     }
 
     /// Whether every request that matches `later` matches this as well.
-    pub(super) fn hides(&self, later: &Matcher) -> bool {
+    pub(super) fn shadows(&self, later: &Matcher) -> bool {
         let covers_methods = |ours: &Vec<Method>| {
             let theirs = later.methods.as_ref();
             theirs.is_some_and(|theirs| theirs.iter().all(|it| ours.contains(it)))

@@ -98,7 +98,7 @@ pub struct RouteMatch<'a> {
 }
 
 impl Config {
-    /// Reports every fault at once.
+    /// The error lists every fault in the settings, not only the first.
     pub fn load(file: Option<&Path>, overrides: &Overrides) -> Result<Config, ConfigError> {
         let reader = Reader::open(file, overrides)?;
         let config = Config::read(&reader.top());
@@ -107,9 +107,10 @@ impl Config {
             .map(|warnings| Config { warnings, ..config })
     }
 
-    /// Reads only what says where the jobs are, for commands that need no more. The address is
-    /// `listen`, if that is set and the store goes by it.
-    pub fn load_whereabouts(
+    /// Reads only the settings that `longhold jobs` needs to find the jobs. The address is
+    /// `listen`, if that is set and the default store is in use, since its file is named after the
+    /// address.
+    pub fn load_store_settings(
         file: Option<&Path>,
         overrides: &Overrides,
         needs_admin: impl FnOnce(&Storage) -> bool,
@@ -178,7 +179,7 @@ impl Config {
             top.warn("header_case", cause);
         }
         if let Some(admin) = &config.admin {
-            admin.check_apart_from(config.listen, top);
+            admin.check_port_differs(config.listen, top);
         }
         top.reject_unknown_keys();
         config
@@ -199,7 +200,7 @@ impl Config {
         })
     }
 
-    /// For a stored job whose own route is not here.
+    /// The route to use for a stored job whose own route is no longer in the config.
     pub fn nearest_route(&self, name: &str) -> &Arc<Route> {
         let named = self.routes.iter().find(|route| route.name == name);
         let last = || self.routes.iter().rfind(|route| !route.is_batch);

@@ -42,7 +42,8 @@ pub enum ConcurrencyScope {
 }
 
 impl Redis {
-    /// The keys are checked even if the store is another, since a flag may have chosen that.
+    /// `None` without a `url`. The Redis keys are validated even then, since a flag may have
+    /// overridden the store of a file that has them.
     pub(super) fn read(top: &Section, url: Option<RedisUrl>) -> Option<Redis> {
         let scopes = [
             ("cluster", ConcurrencyScope::Cluster),
@@ -66,7 +67,7 @@ impl Redis {
 }
 
 impl RedisUrl {
-    /// `rest` is what follows the scheme's colon. No error repeats any of it.
+    /// `rest` is what follows the scheme's colon. No error quotes it, since it may hold a password.
     pub(super) fn parse(is_tls: bool, rest: &str) -> Result<RedisUrl, String> {
         let rest = rest.strip_prefix("//").ok_or(WANTED)?;
         // People paste passwords without escaping them, and `Url` would end one at a `/`, `?` or `#`.
@@ -99,7 +100,7 @@ impl RedisUrl {
     }
 }
 
-/// Without its credentials.
+/// Leaves out the user and the password.
 impl fmt::Display for RedisUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let scheme = if self.is_tls { "rediss" } else { "redis" };

@@ -28,7 +28,7 @@ const EVERY_TABLE: &str = "upstream = 'http://a'
 
 struct Row {
     key: &'static str,
-    /// If it is a plain value.
+    /// The manual's default, if that is a literal value.
     default: Option<&'static str>,
     needs_restart: bool,
 }
@@ -57,7 +57,8 @@ fn load(text: &str) -> Config {
     with_file(text, |file| Config::load(Some(file), &Overrides::default())).unwrap()
 }
 
-/// As the manual spells them. A route's key that has a default at the top is listed only there.
+/// Every key that the config reads, as the manual spells it. A key that routes inherit is listed
+/// only at the top level.
 fn keys_read() -> BTreeSet<String> {
     let read: BTreeSet<_> = with_file(EVERY_TABLE, |file| {
         let overrides = Overrides::default();

@@ -12,10 +12,11 @@ pub type Live = ArcSwap<Config>;
 
 /// The keys that differ, but keep their old values until a restart.
 #[derive(Default)]
-struct Kept(Vec<&'static str>);
+struct RestartKeys(Vec<&'static str>);
 
 impl Config {
-    /// Fits this to follow `running`. Returns the keys that need a restart.
+    /// Prepares this config to replace `running`. Keys that only a restart can change get their
+    /// running values back, and the names of those that differed are returned.
     pub fn succeed(&mut self, running: &Config) -> Result<Vec<&'static str>, &'static str> {
         if running.storage.is_shared() && self.routes.iter().any(|it| !it.persist && !it.is_batch) {
             return Err(NEEDS_PERSIST);
@@ -27,7 +28,7 @@ impl Config {
         }
         self.take_over_lanes(&running.lanes);
 
-        let mut kept = Kept::default();
+        let mut kept = RestartKeys::default();
         kept.keep("listen", &mut self.listen, &running.listen);
         kept.keep("threads", &mut self.threads, &running.threads);
         kept.keep(
@@ -55,7 +56,7 @@ impl Config {
     }
 }
 
-impl Kept {
+impl RestartKeys {
     fn keep<T: Clone + PartialEq>(&mut self, key: &'static str, new: &mut T, old: &T) {
         if new != old {
             new.clone_from(old);
@@ -74,7 +75,8 @@ impl Kept {
         );
     }
 
-    /// The old address may need a token where the new one does not.
+    /// If the address changed, the listener stays on the old one. It then keeps the old token
+    /// unless there is a new one, since the old address may not be on loopback.
     fn keep_admin(&mut self, new: &mut Option<Admin>, old: Option<&Admin>) {
         if new.as_ref().map(|it| it.listen) != old.map(|it| it.listen) {
             let token = new.take().and_then(|it| it.token);

@@ -19,7 +19,7 @@ pub struct Route {
     pub lane: usize,
     pub name: String,
     pub matcher: Matcher,
-    /// It holds the settings of batches as a whole, and never calls its upstream.
+    /// This route only holds the settings of whole batches, and never calls its upstream.
     pub is_batch: bool,
     pub upstream: Upstream,
     pub preserve_host: bool,
@@ -37,16 +37,17 @@ pub struct Route {
     pub timeout: Duration,
     pub connect_timeout: Duration,
     pub result_ttl: Duration,
-    /// Its own cap, below the one on its upstream.
+    /// The route's own cap on calls at once. The cap on its upstream applies as well.
     pub concurrency: Option<usize>,
     pub max_queue: usize,
     pub queue_timeout: Duration,
     pub coalesce_methods: Vec<Method>,
     pub identity: Option<Vec<IdentityPart>>,
     pub ignore_query: Vec<String>,
-    /// A digest of those two. Reads that were told apart by other rules share nothing.
-    pub sameness: [u8; 32],
-    /// The top level's, which decides what a caller's address and site are.
+    /// A digest of `identity` and `ignore_query`. It is part of every read's key, so that a result
+    /// is never shared across a change of either.
+    pub sharing_rules: [u8; 32],
+    /// The top-level forwarding settings, which decide a caller's address and site.
     pub forwarding: Arc<Forwarding>,
     pub idempotency: bool,
     pub cache_ttl: Duration,
@@ -119,7 +120,8 @@ impl Route {
         self.gateway_timeout.map(|it| it - margin(it))
     }
 
-    /// The top-level settings. Each part has its own route's timeout, so the whole needs none.
+    /// The route of a whole batch, with the top-level settings. It needs no timeout, since each
+    /// part has that of its own route.
     pub(super) fn for_batches(top: &Section, path: &str, unused: &Upstream) -> Option<Route> {
         let matcher = Matcher::for_path(path);
         let route = Route::read(top, 0, "batch".into(), matcher, Some(unused.clone()))?;
@@ -195,7 +197,7 @@ impl Route {
             queue_timeout: time("queue_timeout", 60 * 60),
             coalesce_methods: (section.list("coalesce_methods", values::method))
                 .unwrap_or(vec![Method::GET, Method::HEAD]),
-            sameness: sameness(identity.as_deref(), &ignore_query),
+            sharing_rules: sharing_rules(identity.as_deref(), &ignore_query),
             forwarding: Arc::default(),
             identity,
             ignore_query,
@@ -232,7 +234,7 @@ impl Route {
         }
         if !self.cache_ttl.is_zero() && self.coalesce_methods.is_empty() {
             let cause = "`cache_ttl` applies to reads, and `coalesce_methods` names none";
-            refuse_own(section, "cache_ttl", cause);
+            fault_if_set_on_route(section, "cache_ttl", cause);
         }
         if self.mode == Mode::Pass {
             for (key, is_set) in [
@@ -240,15 +242,16 @@ impl Route {
                 ("cache_ttl", !self.cache_ttl.is_zero()),
             ] {
                 if is_set {
-                    refuse_own(section, key, &needs_jobs(key));
+                    fault_if_set_on_route(section, key, &needs_jobs(key));
                 }
             }
         }
     }
 }
 
-/// A default that does not suit one route is no fault: that route just goes without.
-fn refuse_own(section: &Section, key: &str, cause: &str) {
+/// Reports a fault only if the route sets `key` itself. An inherited value that does not suit the
+/// route is ignored.
+fn fault_if_set_on_route(section: &Section, key: &str, cause: &str) {
     if section.is_route() && section.has_own(key) {
         section.fault(key, cause);
     }
@@ -258,7 +261,7 @@ pub(super) fn needs_jobs(key: &str) -> String {
     format!("`{key}` cannot work with mode \"pass\", which has no jobs; use \"block\"")
 }
 
-fn sameness(identity: Option<&[IdentityPart]>, ignore_query: &[String]) -> [u8; 32] {
+fn sharing_rules(identity: Option<&[IdentityPart]>, ignore_query: &[String]) -> [u8; 32] {
     let identity = identity.map(|parts| Vec::from_iter(parts.iter().map(IdentityPart::to_string)));
     blake3::hash(
         serde_json::json!([identity, ignore_query])

@@ -32,7 +32,7 @@ pub(super) fn read_all(
         let name = section.get("name", values::name);
         let name = name.unwrap_or(matcher.path().into());
         let concurrency = section.get("concurrency", values::positive);
-        if let Some(earlier) = routes.iter().find(|it| it.matcher.hides(&matcher)) {
+        if let Some(earlier) = routes.iter().find(|it| it.matcher.shadows(&matcher)) {
             let earlier = &earlier.name;
             let cause = format!("route `{name}` is never used: `{earlier}` matches first");
             section.warn("path", cause);

@@ -1,4 +1,4 @@
-//! Finds each key's value and remembers where it was written, so that a fault can name the place.
+//! Finds each key's value and remembers where it was written, so that a fault can say where.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::file::{self, Entry, Value};
 
-/// What beats the file.
+/// Flags and environment variables, which take precedence over the file.
 #[derive(Clone, Default)]
 pub struct Overrides {
     /// Keys as their variables spell them, such as `admin_listen`, each set by a flag of that name.
@@ -23,10 +23,10 @@ pub struct Reader<'a> {
     overrides: &'a Overrides,
     file: Option<&'a Path>,
     top: Value,
-    /// With their lines, for sorting.
+    /// Each fault with its line number, for sorting.
     faults: RefCell<Vec<(usize, String)>>,
     warnings: RefCell<Vec<String>>,
-    /// Every key that was asked for, behind the title of its table.
+    /// Every key that was asked for, prefixed with the title of its table.
     #[cfg(test)]
     pub keys: RefCell<Vec<String>>,
 }
@@ -37,18 +37,18 @@ pub struct Section<'a> {
     entries: &'a [Entry],
     title: String,
     line: usize,
-    /// How its variables begin, if it can have any.
+    /// The prefix of this table's environment variables, if it has any.
     variable_prefix: Option<String>,
-    /// The section that it is written inside.
+    /// The table that encloses this one.
     parent: Option<&'a Section<'a>>,
     inherits: bool,
     known: RefCell<Vec<&'static str>>,
 }
 
 /// Where a value was written.
-enum Place {
+enum Origin {
     Line(usize),
-    Outside(String),
+    Override(String),
 }
 
 impl<'a> Reader<'a> {
@@ -87,27 +87,27 @@ impl<'a> Reader<'a> {
         if faults.is_empty() {
             return Ok(self.warnings.into_inner());
         }
-        // A default is read once for each route that inherits it.
+        // A faulty top-level value is reported once for each route that inherits it.
         faults.sort();
         faults.dedup();
         Err(ConfigError(faults.into_iter().map(|it| it.1).collect()))
     }
 
-    fn describe(&self, place: &Place, cause: impl Display) -> String {
-        match (place, self.file) {
-            (Place::Outside(name), _) => format!("{name}: {cause}"),
-            (Place::Line(_), None) => cause.to_string(),
-            (Place::Line(0), Some(file)) => format!("{}: {cause}", file.display()),
-            (Place::Line(line), Some(file)) => format!("{}:{line}: {cause}", file.display()),
+    fn describe(&self, origin: &Origin, cause: impl Display) -> String {
+        match (origin, self.file) {
+            (Origin::Override(name), _) => format!("{name}: {cause}"),
+            (Origin::Line(_), None) => cause.to_string(),
+            (Origin::Line(0), Some(file)) => format!("{}: {cause}", file.display()),
+            (Origin::Line(line), Some(file)) => format!("{}:{line}: {cause}", file.display()),
         }
     }
 
-    fn fault(&self, place: &Place, cause: impl Display) {
-        let order = match place {
-            Place::Line(line @ 1..) => *line,
+    fn fault(&self, origin: &Origin, cause: impl Display) {
+        let order = match origin {
+            Origin::Line(line @ 1..) => *line,
             _ => usize::MAX,
         };
-        let fault = self.describe(place, cause);
+        let fault = self.describe(origin, cause);
         self.faults.borrow_mut().push((order, fault));
     }
 }
@@ -122,8 +122,8 @@ impl<'a> Section<'a> {
         self.known.borrow_mut().push(key);
         #[cfg(test)]
         (self.reader.keys.borrow_mut()).push(format!("{}{key}", self.title));
-        let (parsed, place) = self.with_value(key, &parse)?;
-        let fault = |cause| self.reader.fault(&place, format!("`{key}` {cause}"));
+        let (parsed, origin) = self.with_value(key, &parse)?;
+        let fault = |cause| self.reader.fault(&origin, format!("`{key}` {cause}"));
         parsed.map_err(fault).ok()
     }
 
@@ -205,11 +205,11 @@ impl<'a> Section<'a> {
 
     /// Reports a fault where `key` is set, or else at the section's heading.
     pub fn fault(&self, key: &str, cause: impl Display) {
-        self.reader.fault(&self.place_of(key), cause);
+        self.reader.fault(&self.origin_of(key), cause);
     }
 
     pub fn warn(&self, key: &str, cause: impl Display) {
-        let warning = self.reader.describe(&self.place_of(key), cause);
+        let warning = self.reader.describe(&self.origin_of(key), cause);
         self.reader.warnings.borrow_mut().push(warning);
     }
 
@@ -217,15 +217,15 @@ impl<'a> Section<'a> {
     pub fn reject_unknown_keys(&self) {
         let known = self.known.borrow();
         for (index, Entry { key, line, .. }) in self.entries.iter().enumerate() {
-            let place = Place::Line(*line);
+            let origin = Origin::Line(*line);
             if !known.iter().any(|it| it.eq_ignore_ascii_case(key)) {
                 let within = if self.title.is_empty() { "" } else { " in " };
                 let (title, advice) = (&self.title, self.advise(&key.to_lowercase()));
                 let key = key.escape_debug();
                 let cause = format!("unknown key `{key}`{within}{title}; {advice}");
-                self.reader.fault(&place, cause);
+                self.reader.fault(&origin, cause);
             } else if self.entries[..index].iter().any(|it| it.is_named(key)) {
-                self.reader.fault(&place, format!("`{key}` is set twice"));
+                self.reader.fault(&origin, format!("`{key}` is set twice"));
             }
         }
     }
@@ -250,7 +250,7 @@ impl<'a> Section<'a> {
         let entries = entry.map_or(Some(&[][..]), |entry| entry.value.entries());
         if entries.is_none() {
             let cause = format!("expected a table, written under {title}");
-            self.reader.fault(&Place::Line(line), cause);
+            self.reader.fault(&Origin::Line(line), cause);
         }
         Section {
             reader: self.reader,
@@ -268,17 +268,17 @@ impl<'a> Section<'a> {
         self.entries.iter().find(|entry| entry.is_named(key))
     }
 
-    fn place_of(&self, key: &str) -> Place {
+    fn origin_of(&self, key: &str) -> Origin {
         let found = self.with_value(key, &|_| ());
-        found.map_or(Place::Line(self.line), |((), place)| place)
+        found.map_or(Origin::Line(self.line), |((), origin)| origin)
     }
 
-    fn with_value<T>(&self, key: &str, read: &dyn Fn(&Value) -> T) -> Option<(T, Place)> {
+    fn with_value<T>(&self, key: &str, read: &dyn Fn(&Value) -> T) -> Option<(T, Origin)> {
         if let Some((name, text)) = self.overridden(key) {
-            return Some((read(&Value::Typed(text.clone())), Place::Outside(name)));
+            return Some((read(&Value::Typed(text.clone())), Origin::Override(name)));
         }
         match self.entry(key) {
-            Some(entry) => Some((read(&entry.value), Place::Line(entry.line))),
+            Some(entry) => Some((read(&entry.value), Origin::Line(entry.line))),
             None => self.parent.filter(|_| self.inherits)?.with_value(key, read),
         }
     }

@@ -12,7 +12,7 @@ use super::values;
 #[derive(Debug)]
 pub struct Storage {
     pub store: StoreKind,
-    /// `None` is for ever.
+    /// How long history is kept. `None` means for ever.
     pub history: Option<Duration>,
 }
 
@@ -26,7 +26,7 @@ pub enum StoreKind {
 }
 
 /// The value of the `store` key.
-enum Named {
+enum StoreValue {
     Local(StoreKind),
     Redis(RedisUrl),
 }
@@ -38,8 +38,8 @@ impl Storage {
 
     pub(super) fn read(top: &Section) -> Storage {
         let (local, url) = match top.get("store", |value| store(top, value)) {
-            Some(Named::Local(store)) => (Some(store), None),
-            Some(Named::Redis(url)) => (None, Some(url)),
+            Some(StoreValue::Local(store)) => (Some(store), None),
+            Some(StoreValue::Redis(url)) => (None, Some(url)),
             None => (None, None),
         };
         let store = (Redis::read(top, url).map(|it| StoreKind::Redis(it.into()))).or(local);
@@ -68,22 +68,22 @@ impl fmt::Display for StoreKind {
 }
 
 /// The value is never repeated in the error, since it may hold a password.
-fn store(section: &Section, value: &Value) -> Result<Named, String> {
+fn store(section: &Section, value: &Value) -> Result<StoreValue, String> {
     let wanted = r#""memory", "sqlite:" and a file's path, such as "sqlite:jobs.db", or a redis:// or rediss:// URL"#;
     let text = section.secret(value)?;
     let (kind, rest) = text.split_once(':').unwrap_or((&text, ""));
     match (kind.to_lowercase().as_str(), rest.trim()) {
-        ("memory", "") => Ok(Named::Local(StoreKind::Memory)),
+        ("memory", "") => Ok(StoreValue::Local(StoreKind::Memory)),
         // Other programs disagree on whether sqlite:///a.db is /a.db or ./a.db.
         ("sqlite", path) if path.starts_with("//") => Err(
             r#"takes a path, not a URL: write "sqlite:jobs.db" or "sqlite:/var/jobs.db""#.into(),
         ),
         ("sqlite", path) if !matches!(path, "" | ":memory:") => {
             let path = section.resolve(value, path);
-            Ok(Named::Local(StoreKind::Sqlite(path)))
+            Ok(StoreValue::Local(StoreKind::Sqlite(path)))
         }
         (scheme @ ("redis" | "rediss"), rest) => {
-            RedisUrl::parse(scheme == "rediss", rest).map(Named::Redis)
+            RedisUrl::parse(scheme == "rediss", rest).map(StoreValue::Redis)
         }
         _ => Err(format!("must be {wanted}")),
     }

@@ -44,7 +44,7 @@ fn private_key(section: &Section, value: &Value) -> Result<PrivateKeyDer<'static
             pem::Error::NoItemsFound => {
                 "it holds no PEM private key, or only an encrypted one".into()
             }
-            // Any other would quote the file.
+            // The other errors' messages would quote the key file.
             _ => "it is not valid PEM".into(),
         })
     })

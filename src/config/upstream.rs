@@ -18,7 +18,7 @@ pub struct Upstream {
     pub host: String,
     pub port: u16,
     pub host_header: HeaderValue,
-    /// Goes before every request's path. Empty, or without a last slash.
+    /// Goes before every request's path. It has no trailing slash, and may be empty.
     pub base_path: String,
     /// Trusted besides the system's roots.
     pub extra_roots: Vec<CertificateDer<'static>>,

@@ -128,7 +128,7 @@ pub fn time(value: &Value) -> Parsed<Duration> {
     Ok(time)
 }
 
-/// A time as a flag would give it.
+/// Parses a duration from the command line, such as `2h`.
 pub fn parse_time(text: &str) -> Parsed<Duration> {
     time(&Value::Typed(text.into()))
 }
@@ -215,7 +215,7 @@ pub fn base_url(text: &str) -> Option<(Uri, String)> {
     Some((url, path))
 }
 
-/// As a browser spells it: in lower case, and without a default port.
+/// The origin of `url` as a browser spells it: in lower case, and without a default port.
 pub fn origin_of(url: &Uri) -> String {
     let scheme = url.scheme_str().unwrap_or_default();
     let host = url.host().unwrap_or_default().to_lowercase();

@@ -28,7 +28,8 @@ impl Caller {
     }
 }
 
-/// The last entry that no trusted proxy has. Those before it are only the client's word.
+/// The client's entry in the gateway's header: the last that is not a trusted proxy's address.
+/// Earlier entries came from the client, and may be forged.
 fn client<'a>(headers: &'a HeaderMap, forwarding: &Forwarding) -> Option<&'a [u8]> {
     if forwarding.reads_forwarded() {
         let forwarded = Forwarded::parse(headers::values(headers, FORWARDED));

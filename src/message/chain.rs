@@ -16,7 +16,7 @@ pub struct Chain {
     pub family: Arc<str>,
     pub patience: Patience,
     pub is_navigation: bool,
-    /// A digest of the request's body, to know a client that sends it again on each hop.
+    /// A digest of the request's body, to recognise a client that sends the body again on each hop.
     pub body: Option<Fingerprint>,
     /// For a page load, a digest of its browser's cookie.
     pub browser: Option<Fingerprint>,

@@ -32,7 +32,7 @@ impl Arrival {
         })
     }
 
-    /// Equal for reads that may share a call.
+    /// A key that is equal for reads that may share a call.
     pub fn read_key(&self) -> Fingerprint {
         self.read_digest().finish_on(&self.route)
     }
@@ -41,12 +41,13 @@ impl Arrival {
         self.exact_digest().finish_on(&self.route)
     }
 
-    /// [`Arrival::read_key`] and [`Arrival::exact`], as every node works them out.
+    /// Versions of [`Arrival::read_key`] and [`Arrival::exact`] that are the same on every node.
     pub fn shared_keys(&self, lane: &str) -> [Fingerprint; 2] {
         [self.read_digest(), self.exact_digest()].map(|mut digest| {
             digest.add(lane.as_bytes());
-            // Two nodes may disagree on what a caller is while a new config rolls out.
-            digest.add(&self.route.sameness);
+            // While a new config rolls out, nodes with different `identity` rules must not share
+            // reads.
+            digest.add(&self.route.sharing_rules);
             digest.finish_for_storing()
         })
     }
@@ -66,14 +67,16 @@ impl Arrival {
         let mut digest = self.content();
         digest.add(&self.caller.address);
         let is_by_forwarded = self.caller.is_forwarded && self.route.forwarding.reads_forwarded();
-        let stood_in_for = |name: &[u8]| {
+        let is_replaced_by_address = |name: &[u8]| {
             (self.caller.is_forwarded && name == b"x-forwarded-for")
                 || (is_by_forwarded && name == b"forwarded")
         };
         if is_by_forwarded {
             self.add_forwarded(&mut digest);
         }
-        self.add_headers(&mut digest, |name| !is_noise(name) && !stood_in_for(name));
+        self.add_headers(&mut digest, |name| {
+            !varies_per_attempt(name) && !is_replaced_by_address(name)
+        });
         digest
     }
 
@@ -95,7 +98,7 @@ impl Arrival {
     }
 
     /// Adds the addresses in `Forwarded`, unless the caller's own was read from there.
-    pub(super) fn add_unread_addresses(&self, digest: &mut Digest, forwarded: &Forwarded) {
+    pub(super) fn add_forwarded_addresses(&self, digest: &mut Digest, forwarded: &Forwarded) {
         let forwarding = &self.route.forwarding;
         if !(forwarding.reads_forwarded() && self.caller.is_forwarded) {
             for node in forwarded.clients(forwarding) {
@@ -116,7 +119,7 @@ impl Arrival {
         }
         // With `forwarded_header` set, `identity` alone says whether the address counts.
         if self.route.forwarding.header.is_none() {
-            self.add_unread_addresses(digest, &forwarded);
+            self.add_forwarded_addresses(digest, &forwarded);
         }
     }
 
@@ -133,7 +136,7 @@ impl Arrival {
         digest
     }
 
-    /// Returns whether any part had a value.
+    /// Adds the request's values for `identity`, and returns whether any was not blank.
     pub(super) fn add_identity(&self, digest: &mut Digest, identity: &[IdentityPart]) -> bool {
         let mut has_value = false;
         let mut add = |name: &str, value: &[u8], is_blank: bool| {
@@ -148,7 +151,8 @@ impl Arrival {
                         add(name.as_str(), value, value.is_empty());
                     }
                 }
-                // Servers differ on case and on repeats, so every candidate counts.
+                // Servers differ on the case of a cookie's name and on which repeat wins, so every
+                // match counts.
                 IdentityPart::Cookie(name) => {
                     let cookies = self.head.fields.all("cookie");
                     let pairs = cookies.flat_map(|it| it.split(|byte| *byte == b';'));
@@ -166,7 +170,7 @@ impl Arrival {
         has_value
     }
 
-    /// Order matters only among headers of one name.
+    /// Adds the headers for which `counts` holds. Their order matters only among those of one name.
     fn add_headers(&self, digest: &mut Digest, counts: impl Fn(&[u8]) -> bool) {
         let fields = self.head.fields.iter().filter(|(name, _)| counts(name));
         let mut fields: SmallVec<[Field; 12]> = fields.collect();
@@ -214,8 +218,9 @@ impl Digest {
         self.add(value);
     }
 
-    /// Good only within this process, but several times cheaper. Its secret key is what keeps a
-    /// caller from making two requests collide.
+    /// A digest that is valid only within this process, but several times cheaper than
+    /// [`Digest::finish_for_storing`]. Its secret key keeps a caller from making two requests
+    /// collide.
     fn finish(&self) -> Fingerprint {
         static HASHER: LazyLock<SipHasher13> = LazyLock::new(|| {
             let mut key = [0; 16];
@@ -227,7 +232,7 @@ impl Digest {
 
     fn finish_on(mut self, route: &Route) -> Fingerprint {
         self.add(&(route.lane as u32).to_le_bytes());
-        self.add(&route.sameness[..8]);
+        self.add(&route.sharing_rules[..8]);
         self.finish()
     }
 
@@ -244,7 +249,8 @@ fn shorten(hash: blake3::Hash) -> Fingerprint {
     Fingerprint(std::array::from_fn(|index| hash.as_bytes()[index]))
 }
 
-/// Names the site that the client asked for, from which an upstream builds its links.
+/// Whether the header names the site that the client asked for, from which an upstream builds
+/// links.
 fn is_site(name: &[u8]) -> bool {
     let forwarded = name.strip_prefix(b"x-forwarded-").unwrap_or_default();
     name == b"host"
@@ -262,8 +268,9 @@ fn is_shaping(name: &[u8]) -> bool {
         || name.starts_with(b"if-")
 }
 
-/// Differs between a request and its retry, and never names the caller. A closed list.
-fn is_noise(name: &[u8]) -> bool {
+/// Whether the header is known to differ between a request and its retry without identifying the
+/// caller. Any header that is not listed might identify one, and so keeps requests apart.
+fn varies_per_attempt(name: &[u8]) -> bool {
     matches!(
         name,
         b"traceparent"

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use super::caller::parse_address;
 use crate::config::Forwarding;
 
-/// What one proxy said.
+/// The parameters that one proxy added.
 #[derive(Clone, Copy)]
 pub struct Element<'a>(&'a [u8]);
 
@@ -22,14 +22,16 @@ impl<'a> Forwarded<'a> {
         Forwarded(elements.map(Element).collect())
     }
 
-    /// The last element that is not about a trusted proxy. Those before it are the client's word.
+    /// The last element that is not about a trusted proxy. Earlier ones came from the client, and
+    /// may be forged.
     pub fn client(&self, forwarding: &Forwarding) -> Option<Element<'a>> {
-        self.of_proxies(forwarding).last().copied()
+        self.trusted_elements(forwarding).last().copied()
     }
 
-    /// Every `for` that could be the client's, which is all but those of trusted proxies before it.
+    /// Every `for` that could be the client's address: all but the trusted proxies at the header's
+    /// end.
     pub fn clients(&self, forwarding: &Forwarding) -> impl Iterator<Item = &'a [u8]> {
-        let inner = self.of_proxies(forwarding).len().saturating_sub(1);
+        let inner = self.trusted_elements(forwarding).len().saturating_sub(1);
         self.0[inner..]
             .iter()
             .filter_map(|element| element.get("for"))
@@ -37,7 +39,7 @@ impl<'a> Forwarded<'a> {
 
     /// The `host` or `proto` by which the client reached the outermost proxy that gave one.
     pub fn site(&self, name: &str, forwarding: &Forwarding) -> Option<&'a [u8]> {
-        let mut elements = self.of_proxies(forwarding).iter().rev();
+        let mut elements = self.trusted_elements(forwarding).iter().rev();
         elements.find_map(|element| element.get(name))
     }
 
@@ -51,7 +53,7 @@ impl<'a> Forwarded<'a> {
         parameters.filter(move |it| !names_node(it))
     }
 
-    fn of_proxies(&self, forwarding: &Forwarding) -> &[Element<'a>] {
+    fn trusted_elements(&self, forwarding: &Forwarding) -> &[Element<'a>] {
         let is_about_proxy = |it: &&Element| it.address().is_some_and(|it| forwarding.trusts(it));
         let inner = self.0.iter().take_while(is_about_proxy).count();
         &self.0[..self.0.len().min(inner + 1)]

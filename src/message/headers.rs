@@ -21,7 +21,7 @@ pub fn values(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u
     headers.get_all(name).into_iter().map(HeaderValue::as_bytes)
 }
 
-/// Repeated values as one, less the empty ones.
+/// Joins repeated values into one, and skips the empty ones.
 pub fn joined<'a>(values: impl Iterator<Item = &'a HeaderValue>, separator: &str) -> HeaderValue {
     let values = values
         .map(HeaderValue::as_bytes)
@@ -51,7 +51,7 @@ pub fn has_member<'a>(values: impl IntoIterator<Item = &'a [u8]>, name: &str) ->
 
 /// What follows `scheme` in the first `Authorization` header that uses it.
 pub fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a [u8]> {
-    values(headers, header::AUTHORIZATION).find_map(|value| after(scheme, value))
+    values(headers, header::AUTHORIZATION).find_map(|value| strip_scheme(scheme, value))
 }
 
 /// Whether the request would authenticate its whole connection rather than itself.
@@ -65,10 +65,10 @@ pub fn challenges<'a>(
     values: impl IntoIterator<Item = &'a [u8]>,
     schemes: &[&str],
 ) -> impl Iterator<Item = &'a [u8]> {
-    members(values).filter_map(move |it| schemes.iter().find_map(|scheme| after(scheme, it)))
+    members(values).filter_map(move |it| schemes.iter().find_map(|scheme| strip_scheme(scheme, it)))
 }
 
-fn after<'a>(scheme: &str, value: &'a [u8]) -> Option<&'a [u8]> {
+fn strip_scheme<'a>(scheme: &str, value: &'a [u8]) -> Option<&'a [u8]> {
     let end = value.iter().position(u8::is_ascii_whitespace);
     let (name, rest) = value.split_at(end.unwrap_or(value.len()));
     (name.eq_ignore_ascii_case(scheme.as_bytes())).then(|| rest.trim_ascii())
@@ -105,7 +105,8 @@ pub fn drop_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
                     .filter_map(|it| HeaderName::from_bytes(it).ok());
                 dropped.extend(named.filter(|it| it != header::HOST));
             }
-            // The length lost to the chunks when the message was framed.
+            // `Transfer-Encoding` overrides `Content-Length`, so a length sent beside it may be
+            // wrong.
             "transfer-encoding" => dropped.push(header::CONTENT_LENGTH),
             other if is_hop_by_hop(other) || also(other) => {}
             _ => continue,

@@ -41,7 +41,7 @@ impl Arrival {
     }
 
     pub(super) fn keyed(&self, key: &[u8]) -> Join {
-        let (mut digest, goes_by_address) = self.key_digest(key, "x-forwarded-host");
+        let (mut digest, uses_address) = self.key_digest(key, "x-forwarded-host");
         let forwarded = self.forwarded();
         for (_, host) in forwarded
             .shaping()
@@ -49,8 +49,8 @@ impl Arrival {
         {
             digest.add_field((b":forwarded", &host.to_ascii_lowercase()));
         }
-        if goes_by_address {
-            self.add_unread_addresses(&mut digest, &forwarded);
+        if uses_address {
+            self.add_forwarded_addresses(&mut digest, &forwarded);
         }
         Join::Keyed {
             key: digest.finish_for_storing(),
@@ -70,7 +70,7 @@ impl Arrival {
         key.into_iter().flat_map(digests).collect()
     }
 
-    /// Also says whether the caller's address went into it.
+    /// The digest of a key and its caller, and whether the caller's address is part of it.
     fn key_digest(&self, key: &[u8], public_host: &str) -> (Digest, bool) {
         let mut digest = Digest::default();
         digest.add(key);
@@ -106,14 +106,19 @@ impl Arrival {
         let proxies = forwarding.trusted_proxies.iter().map(ToString::to_string);
         let header = forwarding.header.map(|_| forwarding.header_name());
         KeyRules {
-            name: u64::from_be_bytes(short([key, &host, method.as_bytes(), path.as_bytes()])),
-            identity: u32::from_be_bytes(short(identity)),
-            addressing: u32::from_be_bytes(short(proxies.chain(header.map(String::from)))),
+            name: u64::from_be_bytes(short_digest([
+                key,
+                &host,
+                method.as_bytes(),
+                path.as_bytes(),
+            ])),
+            identity: u32::from_be_bytes(short_digest(identity)),
+            addressing: u32::from_be_bytes(short_digest(proxies.chain(header.map(String::from)))),
         }
     }
 }
 
-fn short<const N: usize>(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> [u8; N] {
+fn short_digest<const N: usize>(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> [u8; N] {
     let mut digest = Digest::default();
     parts.into_iter().for_each(|part| digest.add(part.as_ref()));
     let whole = digest.finish_for_storing();

@@ -74,8 +74,8 @@ fn in_link(value: &[u8]) -> Vec<Range<usize>> {
     found
 }
 
-/// What follows the delay, without `url=` and quotes. With no URL it is empty, as is a
-/// reference to the page itself.
+/// The URL in a `Refresh` value, without `url=` and quotes. With no URL the range is empty, and an
+/// empty reference means the page itself.
 fn in_refresh(value: &[u8]) -> Range<usize> {
     let delay = value
         .iter()

@@ -18,7 +18,8 @@ use crate::job::{self, Claim, Fingerprint, Sharing, Tokens};
 /// What a ticket, a job, their chain and their table entries take, with allocator overhead.
 const RECORD_BYTES: u64 = 1024;
 const TOKENS_AND_PROGRESS: u64 = 1536;
-/// The spelling of header names cannot be copied, and pins the buffer that it was read into.
+/// The memory that `header_case = "preserve"` costs. hyper's record of how names were spelled
+/// cannot be copied, and keeps its whole read buffer alive.
 pub(super) const PINNED_BYTES: u64 = 12 << 10;
 
 pub struct Head {
@@ -96,7 +97,7 @@ impl Head {
 }
 
 impl Arrival {
-    /// The memory to charge for it, besides its body.
+    /// The memory to charge for this request, besides its body.
     pub fn cost(&self) -> u64 {
         self.records_cost() + size_of::<Request>() as u64 + self.head.size()
     }

@@ -15,7 +15,8 @@ use super::request::PINNED_BYTES;
 use super::{Body, Kept, NoRoom, StoredCopy, freshness, headers};
 use crate::job::{self, Medium, Sharing, Time};
 
-/// Paid for on admission, so that a usual head always has room.
+/// Memory for the response's head that is charged when the request is admitted, so that a typical
+/// head always fits.
 pub(super) const PREPAID_HEAD: u64 = 640;
 
 const X_ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
@@ -48,7 +49,7 @@ enum Payload {
 impl Response {
     pub fn kept(budget: &'static Budget, head: Parts, body: Kept) -> Result<Response, NoRoom> {
         let mut response = Response::new(head, Payload::Kept(body));
-        if let unpaid @ 1.. = response.unpaid() {
+        if let unpaid @ 1.. = response.cost_beyond_prepaid() {
             let charge = budget.charge(Medium::Memory, Priority::Promised, unpaid);
             response._charge = Some(charge.ok_or(NoRoom::Memory)?);
         }
@@ -58,7 +59,7 @@ impl Response {
     /// Takes back a response from a store, whatever the limits now are.
     pub fn restore(budget: &'static Budget, head: Parts, body: Kept) -> Response {
         let mut response = Response::new(head, Payload::Kept(body));
-        response._charge = Some(budget.overdraw(Medium::Memory, response.unpaid()));
+        response._charge = Some(budget.overdraw(Medium::Memory, response.cost_beyond_prepaid()));
         response
     }
 
@@ -81,7 +82,7 @@ impl Response {
         }
     }
 
-    fn unpaid(&self) -> u64 {
+    fn cost_beyond_prepaid(&self) -> u64 {
         let reason = self.reason();
         let pins_buffer = self.extensions.len() > usize::from(reason.is_some());
         let size = size_of::<Response>() as u64
@@ -96,7 +97,8 @@ impl Response {
         self.extensions.get().map(ReasonPhrase::as_bytes)
     }
 
-    /// `is_identified` says whether its request carried a listed identity.
+    /// Who may be given this response. `is_identified` says whether its request carried a listed
+    /// identity.
     pub fn sharing(&self, is_identified: impl FnOnce() -> bool) -> Sharing {
         let fields = &self.fields;
         let directs = |directive| headers::has_member(fields.all("cache-control"), directive);
@@ -111,8 +113,8 @@ impl Response {
         }
     }
 
-    /// Whether a client makes sense of it only at the URL that it asked for. Its cache holds the body
-    /// of a 304 under that URL, and it answers a login's challenge at the URL that sent it.
+    /// Whether this response works only at the URL that the client asked for. A client looks up the
+    /// body of a 304 in its cache by URL, and answers a login challenge at the URL that sent it.
     pub fn is_bound_to_url(&self) -> bool {
         let offers = |schemes| {
             let mut challenges = headers::challenges(self.fields.all("www-authenticate"), schemes);

@@ -12,7 +12,8 @@ use super::budget::{Budget, Charge, Priority};
 use crate::job::Medium;
 
 pub const IN_MEMORY_LIMIT: u64 = 1 << 20;
-/// Paid for on admission, so that a small result always has room.
+/// Memory for the response's body that is charged when the request is admitted, so that a small
+/// result always fits.
 pub(super) const PREPAID_BODY: u64 = 512;
 
 #[derive(Debug, thiserror::Error)]
@@ -31,7 +32,7 @@ pub enum Kept {
     File(Arc<TempFile>),
 }
 
-/// It has no name, so nobody else can open it and a crash leaves nothing behind.
+/// A file with no name, so that nobody else can open it and a crash leaves nothing behind.
 pub struct TempFile {
     file: Arc<File>,
     len: u64,
@@ -104,7 +105,7 @@ impl Spool {
         if len <= capacity {
             return true;
         }
-        // A declared length is only a claim, so it caps the growth rather than leads it.
+        // A peer may declare more than it sends, so the declared length only caps the growth.
         let grown = capacity + capacity.min(IN_MEMORY_LIMIT.max(capacity / 8));
         let wanted = grown.min(self.expected.unwrap_or(u64::MAX)).max(len);
         let prepaid = match self.priority {
@@ -202,7 +203,8 @@ impl Kept {
         let Kept::File(temp) = self else {
             return self.slice(offset, len);
         };
-        // Allocated here, or each blocking thread would come to keep megabytes of its own.
+        // The buffer is allocated on this thread, or the allocator would keep megabytes for each
+        // blocking one.
         let (file, mut bytes) = (
             temp.file.clone(),
             vec![0; len.min(temp.len - offset) as usize],

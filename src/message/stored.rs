@@ -12,7 +12,7 @@ pub enum Message {
     Response(Arc<Response>),
 }
 
-/// Which copy, and how many bytes of its body are on disk.
+/// A stored copy's row id, and how many bytes of its body are on disk.
 #[derive(Clone, Copy, Debug)]
 pub struct Extent {
     pub id: i64,

@@ -11,7 +11,7 @@ use crate::job::{Failure, FailureKind, Id, Tokens};
 
 const PROGRESS_URL: HeaderName = HeaderName::from_static("longhold-progress-url");
 const CALLBACK_URL: HeaderName = HeaderName::from_static("longhold-callback-url");
-/// One letter case, since some vendors change it.
+/// Capitals only, since some vendors change an id's letter case.
 const TRACKING_ALPHABET: &[u8; 36] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
 
 pub fn random<const N: usize>() -> [u8; N] {
@@ -51,7 +51,7 @@ pub async fn tell_tokens(
 ) -> Result<Option<Body>, Failure> {
     let route = &request.route;
     let vendor = route.vendor();
-    // An acknowledgement that must be searched cannot be compressed.
+    // `reject_if` searches the acknowledgement, so the upstream must not compress it.
     if route
         .callback
         .as_ref()
@@ -59,16 +59,16 @@ pub async fn tell_tokens(
     {
         head.headers.remove(ACCEPT_ENCODING);
     }
-    let mut tell_url = |name, leaf| {
+    let mut set_url_header = |name, leaf| {
         let url = format!("{}/{}/{leaf}", route.hook_url.as_ref()?, tokens?.url);
         head.headers.insert(name, HeaderValue::try_from(url).ok()?);
         Some(())
     };
-    tell_url(PROGRESS_URL, "progress");
+    set_url_header(PROGRESS_URL, "progress");
     // A job from before a change of config may lack the token that its route now needs.
     let Some(vendor) = vendor else {
         if route.callback.is_some() {
-            tell_url(CALLBACK_URL, "callback").ok_or(FailureKind::RouteGone)?;
+            set_url_header(CALLBACK_URL, "callback").ok_or(FailureKind::RouteGone)?;
         }
         return Ok(None);
     };

@@ -19,7 +19,8 @@ pub enum UploadFault {
     Broken,
 }
 
-/// A body that is still on its connection, or one that had to be read before its request was sorted.
+/// A body that is still on its connection, or one that was already read to tell a hop from a new
+/// request.
 pub type Inbound = Either<Incoming, super::Body>;
 
 pub struct Upload {

@@ -28,7 +28,8 @@ pub fn query_of(target: &str) -> &str {
     target.split_once('?').map_or("", |(_, query)| query)
 }
 
-/// For operators' eyes. An id can be anywhere in a path, such as behind a gateway's prefix.
+/// Masks every id in text that is shown to operators. An id can be anywhere in a path, such as
+/// behind a gateway's prefix.
 pub fn without_ids(text: &str) -> Cow<'_, str> {
     if !text.contains(Id::PREFIX) {
         return text.into();
@@ -66,7 +67,8 @@ pub fn with_parameter(target: &str, name: &str, value: &str) -> String {
     format!("{target}{separator}{name}={value}")
 }
 
-/// Leaves every other byte as it is.
+/// Removes the query parameters whose names, as written, satisfy `is_dropped`. No other byte
+/// changes.
 pub fn without_parameters(url: &str, is_dropped: impl Fn(&str) -> bool) -> Cow<'_, str> {
     let Some((path, query)) = url.split_once('?') else {
         return url.into();

@@ -27,7 +27,7 @@ pub fn run(listen: Option<String>, level: LogLevel) -> Result<(), Box<dyn Error>
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, include_str!("longhold.toml"))?;
     source.file = Some(file.path().into());
-    let config = super::begin_with(&source, level)?;
+    let config = super::load_and_start_log(&source, level)?;
     drop(file);
 
     let tour = include_str!("tour.txt").replace("{url}", app.url());

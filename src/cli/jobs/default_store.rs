@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use crate::config::{DEFAULT_LISTEN, StateFolder};
 use crate::store::history::ArchiveError;
 
-const NAME_STORE: &str = "give the server's --config, --store or --admin-listen";
+const STORE_HINT: &str = "give the server's --config, --store or --admin-listen";
 
 /// `listen` is `None` if the settings do not give it.
 pub fn find(listen: Option<SocketAddr>) -> Result<PathBuf, ArchiveError> {
-    let folder = StateFolder::from_env().map_err(|cause| format!("{cause}; {NAME_STORE}"))?;
+    let folder = StateFolder::from_env().map_err(|cause| format!("{cause}; {STORE_HINT}"))?;
     let place = folder.path().display();
     let found = folder.addresses();
     let found = found.map_err(|cause| format!("cannot read {place}: {cause}"))?;
@@ -22,7 +22,7 @@ pub fn find(listen: Option<SocketAddr>) -> Result<PathBuf, ArchiveError> {
     );
     // Port 0 says nothing of the port that the server got.
     let address = match (listen.filter(|it| it.port() != 0), &found[..]) {
-        (_, []) => return Err(format!("there is no store in {place}; {NAME_STORE}").into()),
+        (_, []) => return Err(format!("there is no store in {place}; {STORE_HINT}").into()),
         (Some(address), _) if found.contains(&address) => address,
         (Some(address), _) => return Err(format!("{address} has no store. {choice}").into()),
         (None, [only]) => *only,

@@ -19,7 +19,7 @@ use crate::store::history::{Archive, ArchiveError, Filter, Query, ago, moment};
 use output::{Format, Output};
 use remote::Remote;
 
-const NAME_ADMIN: &str = "give --admin-listen ADDR, or a --config that has [admin]";
+const ADMIN_HINT: &str = "give --admin-listen ADDR, or a --config that has [admin]";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -38,7 +38,7 @@ pub enum Command {
         /// The job's number, as in the log and in `jobs list`
         number: u64,
         #[command(flatten)]
-        place: Place,
+        source: Source,
         #[arg(long, default_value = "table", ignore_case = true)]
         format: Format,
     },
@@ -47,7 +47,7 @@ pub enum Command {
         /// The job's number, as in the log and in `jobs list`
         number: u64,
         #[command(flatten)]
-        place: Place,
+        source: Source,
     },
     /// Write every job to standard output, oldest first
     Export {
@@ -59,7 +59,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Place {
+pub struct Source {
     #[command(flatten)]
     location: Location,
     /// The address of the server whose default store is meant, if there are several
@@ -73,7 +73,7 @@ pub struct Place {
 #[derive(Args)]
 pub struct Selection {
     #[command(flatten)]
-    place: Place,
+    source: Source,
     /// Only jobs of the route with this name
     #[arg(long, value_name = "NAME")]
     route: Option<String>,
@@ -111,18 +111,18 @@ pub fn run(command: Command) -> Result<(), ArchiveError> {
         }
         Command::Show {
             number,
-            place,
+            source,
             format,
         } => {
-            let (reader, mut filter) = place.open()?;
+            let (reader, mut filter) = source.open()?;
             filter.job = Some(JobNumber(number));
             let entry = reader.page(&Query::all(filter))?.pop();
             output::show(format, &entry.ok_or(unknown(JobNumber(number)))?, &mut out)?;
         }
-        Command::Cancel { number, place } => {
-            let (_, _, admin) = place.load(|_| true)?;
+        Command::Cancel { number, source } => {
+            let (_, _, admin) = source.load(|_| true)?;
             let admin = admin.ok_or(format!(
-                "a cancel goes through the admin listener; {NAME_ADMIN}"
+                "a cancel goes through the admin listener; {ADMIN_HINT}"
             ))?;
             let detail = Remote::new(admin).cancel(JobNumber(number))?;
             writeln!(out, "Job {number} is cancelled. {detail}")?;
@@ -139,7 +139,7 @@ fn unknown(JobNumber(number): JobNumber) -> String {
 
 impl Selection {
     fn open(self) -> Result<(Box<dyn Archive>, Query), ArchiveError> {
-        let (reader, retained) = self.place.open()?;
+        let (reader, retained) = self.source.open()?;
         let filter = Filter {
             route: self.route,
             state: self.state,
@@ -151,7 +151,7 @@ impl Selection {
     }
 }
 
-impl Place {
+impl Source {
     fn load(
         &self,
         needs_admin: impl FnOnce(&Storage) -> bool,
@@ -160,10 +160,11 @@ impl Place {
             ("listen", self.listen.clone()),
             ("admin_listen", self.admin_listen.clone()),
         ]);
-        Config::load_whereabouts(self.location.config.as_deref(), &overrides, needs_admin)
+        Config::load_store_settings(self.location.config.as_deref(), &overrides, needs_admin)
     }
 
-    /// With a filter for what is within its retention, if the settings say what that is.
+    /// Opens the history. If a config file was given, the filter hides the jobs that are past its
+    /// `history`.
     fn open(&self) -> Result<(Box<dyn Archive>, Filter), ArchiveError> {
         let (storage, listen, admin) =
             self.load(|it| it.store == StoreKind::Memory || self.admin_listen.is_some())?;
@@ -172,7 +173,7 @@ impl Place {
         }
         let reader = app::open_history(&storage.store, || default_store::find(listen))?;
         let reader = reader.ok_or(format!(
-            "the memory store's history is inside the running server; {NAME_ADMIN}, or serve with --store sqlite:PATH"
+            "the memory store's history is inside the running server; {ADMIN_HINT}, or serve with --store sqlite:PATH"
         ))?;
         let filter = Filter {
             forgotten_until: storage
@@ -205,7 +206,7 @@ fn copy(
     Ok(output.finish()?)
 }
 
-/// Drawn only on a terminal that the export itself is not going to.
+/// The progress bar is drawn only if standard error is a terminal and standard output is not.
 fn progress(reader: &dyn Archive, filter: &Filter) -> Result<ProgressBar, ArchiveError> {
     if !io::stderr().is_terminal() || io::stdout().is_terminal() {
         return Ok(ProgressBar::hidden());

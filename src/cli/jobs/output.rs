@@ -83,7 +83,8 @@ fn write_csv(
     out: impl Write,
     records: impl IntoIterator<Item = impl Iterator<Item = String>>,
 ) -> io::Result<()> {
-    // Through a buffer, since the csv crate would hide the kind of a failed write.
+    // The records go through a buffer, since the csv crate would hide that an error is a broken
+    // pipe.
     let mut csv = csv::Writer::from_writer(Vec::new());
     records
         .into_iter()
@@ -122,7 +123,8 @@ fn fields(object: Value) -> impl Iterator<Item = (String, String)> {
     })
 }
 
-/// A spreadsheet takes a cell that begins so for a formula, and some split cells at a semicolon.
+/// Quotes text that a spreadsheet would run as a formula. Some spreadsheets split cells at a
+/// semicolon, so the text after each one is checked too.
 fn escape_formulas(cell: String) -> String {
     let escape = |part: &str| match part
         .trim_start_matches([' ', '"'])
@@ -134,7 +136,7 @@ fn escape_formulas(cell: String) -> String {
     cell.split(';').map(escape).collect::<Vec<_>>().join(";")
 }
 
-/// A client chose the path, and a terminal obeys control characters.
+/// Escapes control characters, since a client chose the path and a terminal would obey them.
 fn printable(text: &str) -> String {
     let escape = |it: char| match it {
         '"' | '\'' | '\\' => it.to_string(),

@@ -34,13 +34,14 @@ fn depth(bytes: &[u8]) -> usize {
     deepest
 }
 
-/// The deepest value on the way that exists, and the steps that are left from there.
+/// Follows `steps` as far as the document goes. Returns the value reached and the steps left over.
 fn descend<'a, 's>(
     mut value: &'a RawValue,
     mut steps: &'s [String],
 ) -> (&'a RawValue, &'s [String]) {
     while let [step, rest @ ..] = steps {
-        // A key may hold half a surrogate pair, which no string can.
+        // Keys are read as bytes, since one may hold half a surrogate pair, which a `String`
+        // cannot.
         let member = || {
             serde_json::from_str::<HashMap<Bytes, _>>(value.get())
                 .ok()?

@@ -32,7 +32,7 @@ struct Splice {
     text: Vec<u8>,
 }
 
-struct Counted(
+struct ChargedBytes(
     Vec<u8>,
     #[expect(dead_code, reason = "it is released on drop")] Charge,
 );
@@ -81,7 +81,8 @@ pub async fn write(
         }
         Place::Query(name) => {
             let target = head.uri.to_string();
-            // The upstream decodes names, so any spelling could pass for ours.
+            // The upstream decodes names, so the client's parameter is removed however it is
+            // escaped.
             let is_ours = |it: &str| url::decoded_parameter(it, &name).is_some();
             let rest = url::without_parameters(&target, is_ours);
             let target = url::with_parameter(&rest, &name, &value);
@@ -100,7 +101,7 @@ pub async fn write(
         }
     };
     let edited = edited.map_err(PlaceFault::Malformed)?;
-    Ok(Some(Bytes::from_owner(Counted(edited, charge))))
+    Ok(Some(Bytes::from_owner(ChargedBytes(edited, charge))))
 }
 
 fn too_deep() -> String {
@@ -114,7 +115,7 @@ impl Splice {
     }
 }
 
-impl AsRef<[u8]> for Counted {
+impl AsRef<[u8]> for ChargedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
