@@ -93,7 +93,10 @@ fn a_missing_listener_or_token_is_named() {
         &["--admin-listen", "[admin]"],
     );
     drop(rig);
-    assert_fails(&list().run(), &["no admin listener answers", &address]);
+    assert_fails(
+        &list().run(),
+        &["no admin listener answers", &address, "refused"],
+    );
 }
 
 #[test]

@@ -119,6 +119,12 @@ fn check_prints_the_routes_the_gateways_part_and_how_long_clients_can_wait() {
 }
 
 #[test]
+fn check_aligns_its_table_by_the_width_of_characters() {
+    let routes = "[[route]]\nname = '報告'\npath = '/a'";
+    assert_passes(&check(config(routes)), &["  報告     /a", "  default  / "]);
+}
+
+#[test]
 fn an_unknown_key_is_named_with_its_file_its_line_and_the_nearest_key() {
     for (rest, place, unknown, nearest) in [
         (
