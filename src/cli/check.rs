@@ -23,7 +23,7 @@ pub fn describe(config: &Config) -> Result<String, Box<dyn Error>> {
             .map_or("with no token", |_| "behind its token");
         format!("The admin listener is on {}, {guard}.", admin.listen)
     }));
-    lines.push(addresses(&config.forwarding));
+    lines.push(describe_client_address(&config.forwarding));
     lines.extend([String::new(), "Routes (the first match wins):".into()]);
     let routes = config
         .routes
@@ -40,7 +40,7 @@ pub fn describe(config: &Config) -> Result<String, Box<dyn Error>> {
         "reads shared by",
         "cached",
     ];
-    lines.extend(table("  ", heading.map(String::from).into(), routes));
+    lines.push(table("  ", heading.map(String::from).into(), routes));
 
     let with_jobs = config
         .routes
@@ -76,7 +76,7 @@ fn store(config: &Config) -> Result<String, Box<dyn Error>> {
     })
 }
 
-fn addresses(forwarding: &Forwarding) -> String {
+fn describe_client_address(forwarding: &Forwarding) -> String {
     let proxies: Vec<_> = forwarding
         .trusted_proxies
         .iter()
@@ -222,11 +222,12 @@ fn client_table(config: &Config) -> Vec<String> {
         "How long each client can wait behind the gateway, unless its own timeout is shorter:"
             .into(),
     ];
-    lines.extend(table("  ", heading, known.chain([others])));
+    lines.push(table("  ", heading, known.chain([others])));
     lines
 }
 
-/// The last hop is held until the job ends, but only one hold of it is sure to pass the gateway.
+/// How long a client can wait through all its redirects. The last hop is held until the job ends,
+/// but counts only for as long as the gateway is sure to allow.
 fn longest_wait(route: &Route, redirect_budget: RedirectBudget) -> Option<Duration> {
     let capped = |hold: Duration| hold.min(redirect_budget.hold.unwrap_or(hold));
     let last = route.longest_hold().unwrap_or(capped(route.hold));

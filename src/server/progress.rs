@@ -15,26 +15,33 @@ use crate::message::{Body, BoxError};
 
 #[derive(Default)]
 pub struct Progress {
-    /// A request was read, and hyper does not have all of its response yet.
-    is_answering: Cell<bool>,
+    pub phase: Cell<Phase>,
     /// hyper has bytes that the socket has not taken.
     is_unflushed: Cell<bool>,
     /// The socket refused the last write.
     pub is_blocked: Cell<bool>,
-    /// Bytes have come since the last response that are not yet a whole head.
-    pub has_begun_head: Cell<bool>,
-    /// Set by every request and every write; cleared by whoever keeps the time.
-    pub has_moved: Cell<bool>,
+    /// Set by every request and every write; cleared by the timer that watches for a stall.
+    pub has_activity: Cell<bool>,
     /// Set by every read while a response is open; cleared by a tunnel's timer.
     pub has_read: Cell<bool>,
-    /// hyper tried to answer an unreadable head itself.
-    pub was_muted: Cell<bool>,
-    /// For results that hyper has in full, but has not flushed.
+    /// hyper wrote its own bare error for an unreadable head, and the socket dropped it.
+    pub has_dropped_error: Cell<bool>,
+    /// Receipts of the results that hyper has in full. Each is confirmed at the next flush.
     receipts: RefCell<Vec<Receipt>>,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Idle,
+    /// Part of a request's head has arrived.
+    ReadingHead,
+    /// A request was read, and hyper does not have all of its response yet.
+    Answering,
+}
+
 /// A response body that notes when hyper is done with it.
-pub struct Tracked {
+pub struct TrackedBody {
     body: Body,
     receipt: Option<Receipt>,
     progress: Rc<Progress>,
@@ -45,9 +52,8 @@ pub struct Tracked {
 
 impl Progress {
     pub fn request_began(&self) {
-        self.is_answering.set(true);
-        self.has_begun_head.set(false);
-        self.has_moved.set(true);
+        self.phase.set(Phase::Answering);
+        self.has_activity.set(true);
     }
 
     pub fn flushed(&self) {
@@ -57,7 +63,7 @@ impl Progress {
     }
 
     pub fn is_answering(&self) -> bool {
-        self.is_answering.get()
+        self.phase.get() == Phase::Answering
     }
 
     /// Whether hyper could be dropped without losing a byte of output.
@@ -69,8 +75,8 @@ impl Progress {
         !self.is_answering() && self.is_flushed()
     }
 
-    pub fn track(self: &Rc<Self>, body: Body, receipt: Option<Receipt>) -> Tracked {
-        Tracked {
+    pub fn track(self: &Rc<Self>, body: Body, receipt: Option<Receipt>) -> TrackedBody {
+        TrackedBody {
             body,
             receipt,
             progress: self.clone(),
@@ -80,7 +86,7 @@ impl Progress {
     }
 }
 
-impl hyper::body::Body for Tracked {
+impl hyper::body::Body for TrackedBody {
     type Data = Bytes;
     type Error = BoxError;
 
@@ -116,10 +122,10 @@ impl hyper::body::Body for Tracked {
     }
 }
 
-impl Drop for Tracked {
+impl Drop for TrackedBody {
     fn drop(&mut self) {
         // If the connection broke instead, no flush follows, and the receipt is never confirmed.
-        self.progress.is_answering.set(false);
+        self.progress.phase.set(Phase::Idle);
         self.progress.is_unflushed.set(true);
         let mut receipts = self.progress.receipts.borrow_mut();
         receipts.extend(self.receipt.take());

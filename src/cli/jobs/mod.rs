@@ -19,7 +19,7 @@ use crate::store::history::{Archive, ArchiveError, Filter, Query, ago, moment};
 use output::{Format, Output};
 use remote::Remote;
 
-const NAME_ADMIN: &str = "give --admin-listen ADDR, or a --config that has [admin]";
+const ADMIN_HINT: &str = "give --admin-listen ADDR, or a --config that has [admin]";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -122,7 +122,7 @@ pub fn run(command: Command) -> Result<(), ArchiveError> {
         Command::Cancel { number, source } => {
             let (_, _, admin) = source.load(|_| true)?;
             let admin = admin.ok_or(format!(
-                "a cancel goes through the admin listener; {NAME_ADMIN}"
+                "a cancel goes through the admin listener; {ADMIN_HINT}"
             ))?;
             let detail = Remote::new(admin).cancel(JobNumber(number))?;
             writeln!(out, "Job {number} is cancelled. {detail}")?;
@@ -160,10 +160,11 @@ impl JobSource {
             ("listen", self.listen.clone()),
             ("admin_listen", self.admin_listen.clone()),
         ]);
-        Config::load_whereabouts(self.location.config.as_deref(), &overrides, needs_admin)
+        Config::load_store_settings(self.location.config.as_deref(), &overrides, needs_admin)
     }
 
-    /// With a filter for what is within its retention, if the settings say what that is.
+    /// Opens the history. If a config file was given, the filter hides the jobs that are past its
+    /// `history`.
     fn open(&self) -> Result<(Box<dyn Archive>, Filter), ArchiveError> {
         let (storage, listen, admin) =
             self.load(|it| it.store == StoreKind::Memory || self.admin_listen.is_some())?;
@@ -172,7 +173,7 @@ impl JobSource {
         }
         let reader = app::open_history(&storage.store, || default_store::find(listen))?;
         let reader = reader.ok_or(format!(
-            "the memory store's history is inside the running server; {NAME_ADMIN}, or serve with --store sqlite:PATH"
+            "the memory store's history is inside the running server; {ADMIN_HINT}, or serve with --store sqlite:PATH"
         ))?;
         let filter = Filter {
             forgotten_until: storage
@@ -205,7 +206,7 @@ fn copy(
     Ok(output.finish()?)
 }
 
-/// Drawn only on a terminal that the export itself is not going to.
+/// The progress bar is drawn only if standard error is a terminal and standard output is not.
 fn progress(reader: &dyn Archive, filter: &Filter) -> Result<ProgressBar, ArchiveError> {
     if !io::stderr().is_terminal() || io::stdout().is_terminal() {
         return Ok(ProgressBar::hidden());

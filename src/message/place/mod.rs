@@ -1,6 +1,7 @@
 //! Reads and writes one value at a [`Place`] in a message, and leaves every other byte as it is.
 
 #[cfg(any(test, fuzzing))]
+#[path = "../../../fuzz/checks/place.rs"]
 pub mod fuzz;
 pub mod json;
 mod xml;
@@ -16,7 +17,6 @@ use super::{Budget, Kept, NoRoom, url};
 use crate::config::Place;
 
 const DEEPEST: usize = 128;
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Debug, thiserror::Error)]
 pub enum PlaceFault {
@@ -32,7 +32,7 @@ struct Splice {
     text: Vec<u8>,
 }
 
-struct Counted(
+struct ChargedBytes(
     Vec<u8>,
     #[expect(dead_code, reason = "it is released on drop")] Charge,
 );
@@ -48,11 +48,7 @@ pub async fn read(
         Place::Header(name) => Ok(headers
             .get(name)
             .map(|it| String::from_utf8_lossy(it.as_bytes()).into())),
-        Place::Query(name) => Ok(url::parameter(query, &name).map(|it| {
-            percent_encoding::percent_decode_str(it)
-                .decode_utf8_lossy()
-                .into()
-        })),
+        Place::Query(name) => Ok(url::decoded_parameter(query, &name)),
         Place::Json(steps) => {
             body.inspect(budget, move |it| json::read(&it, &steps))
                 .await?
@@ -85,8 +81,9 @@ pub async fn write(
         }
         Place::Query(name) => {
             let target = head.uri.to_string();
-            // The upstream decodes names, so any spelling could pass for ours.
-            let is_ours = |it: &str| percent_encoding::percent_decode_str(it).eq(name.bytes());
+            // The upstream decodes names, so the client's parameter is removed however it is
+            // escaped.
+            let is_ours = |it: &str| url::decoded_parameter(it, &name).is_some();
             let rest = url::without_parameters(&target, is_ours);
             let target = url::with_parameter(&rest, &name, &value);
             head.uri = target.parse().map_err(|it| malformed(&it))?;
@@ -104,7 +101,7 @@ pub async fn write(
         }
     };
     let edited = edited.map_err(PlaceFault::Malformed)?;
-    Ok(Some(Bytes::from_owner(Counted(edited, charge))))
+    Ok(Some(Bytes::from_owner(ChargedBytes(edited, charge))))
 }
 
 fn too_deep() -> String {
@@ -118,7 +115,7 @@ impl Splice {
     }
 }
 
-impl AsRef<[u8]> for Counted {
+impl AsRef<[u8]> for ChargedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
@@ -174,6 +171,10 @@ mod tests {
                 b"<a><!-- <Ref/> --><Ref>ID</Ref></a>\n",
             ),
             (b"<a/>", b"<a><Ref>ID</Ref></a>"),
+            (
+                b"\xef\xbb\xbf<?xml version='1.0'?><a>\xc3\xa9\xe9<Ref>\xff</Ref></a>",
+                b"\xef\xbb\xbf<?xml version='1.0'?><a>\xc3\xa9\xe9<Ref>ID</Ref></a>",
+            ),
         ] {
             assert_eq!(
                 xml::write(before, "Ref", "ID").unwrap().apply(before),

@@ -1,5 +1,6 @@
 //! A response body for HTTP/2, where bytes that hyper has taken may still wait for the client's
-//! window. It goes in small pieces, each of which tells when it has really left.
+//! flow-control window. The body is split into pieces, and a piece's drop shows that it was
+//! written.
 
 use std::cell::Cell;
 use std::pin::Pin;
@@ -16,34 +17,42 @@ use crate::message::{Body, BoxError};
 const PIECE: usize = 32 << 10;
 
 #[derive(Default)]
-pub struct Flow {
+pub struct SendState {
     /// When hyper last took a piece.
     taken: Cell<Option<Instant>>,
-    /// hyper wants more than the body has yet.
-    is_starved: Cell<bool>,
-    /// hyper has had all of the body.
-    has_ended: Cell<bool>,
+    source: Cell<Source>,
     pub bytes: Cell<u64>,
     unsent: Cell<usize>,
     has_lost_any: Cell<bool>,
     waker: Cell<Option<Waker>>,
 }
 
-pub struct Paced {
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Source {
+    #[default]
+    Flowing,
+    /// hyper has asked for more than the body has produced so far.
+    Starved,
+    /// hyper has had all of the body.
+    Ended,
+}
+
+pub struct PacedBody {
     body: Body,
     /// What is left of the body's last chunk.
     rest: Bytes,
-    flow: Rc<Flow>,
+    send_state: Rc<SendState>,
 }
 
-pub struct Piece(Bytes, Rc<Flow>);
+pub struct Piece(Bytes, Rc<SendState>);
 
-impl Flow {
-    /// Since when it has been the client's turn, if it is.
+impl SendState {
+    /// Since when the response has been waiting for the client to read. `None` while it waits for
+    /// the body instead.
     pub fn waits_since(&self, is_hyper_done: bool) -> Option<Instant> {
         self.taken
             .get()
-            .filter(|_| is_hyper_done || !self.is_starved.get())
+            .filter(|_| is_hyper_done || self.source.get() != Source::Starved)
     }
 
     /// Ready once no piece is left, with whether the whole body was written.
@@ -52,22 +61,24 @@ impl Flow {
             self.waker.set(Some(cx.waker().clone()));
             return Poll::Pending;
         }
-        Poll::Ready(self.has_ended.get() && !self.has_lost_any.get())
+        Poll::Ready(self.source.get() == Source::Ended && !self.has_lost_any.get())
     }
 }
 
-impl Paced {
-    pub fn new(body: Body, flow: Rc<Flow>) -> Paced {
-        flow.has_ended.set(hyper::body::Body::is_end_stream(&body));
-        Paced {
+impl PacedBody {
+    pub fn new(body: Body, send_state: Rc<SendState>) -> PacedBody {
+        if hyper::body::Body::is_end_stream(&body) {
+            send_state.source.set(Source::Ended);
+        }
+        PacedBody {
             body,
             rest: Bytes::new(),
-            flow,
+            send_state,
         }
     }
 }
 
-impl hyper::body::Body for Paced {
+impl hyper::body::Body for PacedBody {
     type Data = Piece;
     type Error = BoxError;
 
@@ -75,29 +86,39 @@ impl hyper::body::Body for Paced {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Piece>, BoxError>>> {
-        let Paced { body, rest, flow } = self.get_mut();
-        flow.is_starved.set(true);
+        let PacedBody {
+            body,
+            rest,
+            send_state,
+        } = self.get_mut();
+        send_state.source.set(Source::Starved);
         while rest.is_empty() {
             match ready!(Pin::new(&mut *body).poll_frame(cx)).transpose()? {
                 // Trailers are dropped, as they are on HTTP/1.1.
                 Some(frame) => *rest = frame.into_data().unwrap_or_default(),
                 None => {
-                    flow.has_ended.set(true);
+                    send_state.source.set(Source::Ended);
                     return Poll::Ready(None);
                 }
             }
         }
-        let piece = Piece(rest.split_to(rest.len().min(PIECE)), flow.clone());
-        flow.is_starved.set(false);
-        flow.taken.set(Some(Instant::now()));
-        flow.bytes.update(|bytes| bytes + piece.0.len() as u64);
-        flow.unsent.update(|count| count + 1);
-        flow.has_ended.set(rest.is_empty() && body.is_end_stream());
+        let piece = Piece(rest.split_to(rest.len().min(PIECE)), send_state.clone());
+        send_state.taken.set(Some(Instant::now()));
+        send_state
+            .bytes
+            .update(|bytes| bytes + piece.0.len() as u64);
+        send_state.unsent.update(|count| count + 1);
+        send_state
+            .source
+            .set(match rest.is_empty() && body.is_end_stream() {
+                true => Source::Ended,
+                false => Source::Flowing,
+            });
         Poll::Ready(Some(Ok(Frame::data(piece))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.flow.has_ended.get()
+        self.send_state.source.get() == Source::Ended
     }
 
     /// hyper asks only before the first piece.
@@ -122,10 +143,11 @@ impl Buf for Piece {
 
 impl Drop for Piece {
     fn drop(&mut self) {
-        let Piece(unwritten, flow) = self;
-        flow.has_lost_any
+        let Piece(unwritten, send_state) = self;
+        send_state
+            .has_lost_any
             .update(|lost| lost || !unwritten.is_empty());
-        flow.unsent.update(|count| count - 1);
-        flow.waker.take().into_iter().for_each(Waker::wake);
+        send_state.unsent.update(|count| count - 1);
+        send_state.waker.take().into_iter().for_each(Waker::wake);
     }
 }
