@@ -22,6 +22,9 @@ pub const BUCKETS: [f64; 16] = [
 
 pub struct Metrics {
     pub connections: IntGauge,
+    pub admitted: IntCounter,
+    pub holds: IntCounter,
+    hang_ups: IntCounter,
     registry: Registry,
     /// Finding a series by its labels takes a lock, so each route's are found once.
     routes: ArcSwap<HashMap<Box<str>, Arc<RouteMetrics>>>,
@@ -33,6 +36,25 @@ pub struct Metrics {
     responses: [IntCounter; 5],
     errors: IntCounterVec,
     reloads: [IntCounter; 2],
+}
+
+/// Counts a hang-up if it is dropped before [`HangUpGuard::disarm`].
+pub struct HangUpGuard(Option<&'static Metrics>);
+
+impl HangUpGuard {
+    pub fn new(metrics: &'static Metrics) -> HangUpGuard {
+        HangUpGuard(Some(metrics))
+    }
+
+    pub fn disarm(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for HangUpGuard {
+    fn drop(&mut self) {
+        self.0.inspect(|metrics| metrics.hang_ups.inc());
+    }
 }
 
 struct RouteMetrics {
@@ -84,6 +106,7 @@ impl Metrics {
         let counters = |name, help, labels: &[&str]| {
             register(&registry, IntCounterVec::new(Opts::new(name, help), labels))
         };
+        let counter = |name, help| register(&registry, IntCounter::new(name, help));
         let times = |name, help| {
             let options = HistogramOpts::new(name, help).buckets(BUCKETS.into());
             register(&registry, HistogramVec::new(options, &["route"]))
@@ -102,6 +125,15 @@ impl Metrics {
             connections: register(
                 &registry,
                 IntGauge::new("longhold_connections", "Open client connections."),
+            ),
+            admitted: counter(
+                "longhold_admitted_total",
+                "Requests that were given a job, new or shared.",
+            ),
+            holds: counter("longhold_holds_total", "Holds that have begun."),
+            hang_ups: counter(
+                "longhold_hang_ups_total",
+                "Requests whose client left while they waited for a result.",
             ),
             routes: ArcSwap::default(),
             jobs: counters(

@@ -66,6 +66,7 @@ pub fn serve(
                 status::response(StatusCode::OK, &now, urls, &cors).into()
             }
             Action::Status => Reply::Held(Box::pin(async move {
+                front.engine.metrics.holds.inc();
                 let status = status_at_end(front, id, wait).await;
                 respond(front, id, status, &cors).into()
             })),
@@ -117,7 +118,6 @@ async fn status_now(front: &'static Front, id: Id) -> Result<Status, Problem> {
 
 /// The status once the job has ended, or after `limit`.
 async fn status_at_end(front: &'static Front, id: Id, limit: Duration) -> Result<Status, Problem> {
-    tracing::debug!("request held");
     let mut watcher = front.engine.watch(id, false);
     let ended = tokio::time::timeout(limit, watcher.until(status::has_ended)).await;
     match ended.ok().flatten() {

@@ -14,10 +14,13 @@ use super::{Front, Outgoing, Reply, deliver, page, status};
 use crate::engine::{Answer, Promise, Visit};
 use crate::job::Id;
 use crate::message::{Body, Chain, url};
+use crate::metrics::HangUpGuard;
 
 pub struct Hold {
     front: &'static Front,
     visit: Visit,
+    /// Dropped after `visit`, so that the store hears of a hang-up before it is counted.
+    hang_up: HangUpGuard,
     pub chain: Arc<Chain>,
     cors: Cors,
     arrived: Instant,
@@ -65,6 +68,7 @@ impl Hold {
             front,
             gets_no_id: visit.is_returning(),
             visit,
+            hang_up: HangUpGuard::new(&front.engine.metrics),
             cookie: None,
             accept_after: None,
             is_navigation: chain.is_navigation,
@@ -88,6 +92,7 @@ impl Hold {
                     Box::pin(self.part(waited))
                 };
                 if let Some(outgoing) = parting.await {
+                    self.hang_up.disarm();
                     return outgoing;
                 }
                 (self.gets_no_id, is_refused) = (true, true);
@@ -129,7 +134,7 @@ impl Hold {
         if let Some((Duration::ZERO, ending)) = limit {
             return Err(ending);
         }
-        tracing::debug!(hop = self.hops(), "request held");
+        self.front.engine.metrics.holds.inc();
         let ending = self.usual_ending();
         let answer = self
             .visit

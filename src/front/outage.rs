@@ -44,7 +44,7 @@ where
             .chain(chain.patience.hold)
             .min(),
     };
-    tracing::debug!(hop = hop.link.hops(), "request held");
+    engine.metrics.holds.inc();
     let attended = async {
         loop {
             engine.recovery().await;

@@ -21,6 +21,7 @@ use crate::job::{Claim, Fingerprint, JobState, Join, Refusal};
 use crate::message::{
     Arrival, BodyDigest, Budget, Chain, Head, Kept, Priority, Request, Spool, Upload,
 };
+use crate::metrics::HangUpGuard;
 
 /// How long a call runs in its client's task before the request counts as held.
 const QUICK: Duration = Duration::from_millis(100);
@@ -30,6 +31,8 @@ struct First {
     front: &'static Front,
     request: Arc<Request>,
     visit: Visit,
+    /// Dropped after `visit`, so that the store hears of a hang-up before it is counted.
+    hang_up: HangUpGuard,
     cors: Cors,
     arrived: Instant,
     accept_after: Option<Duration>,
@@ -64,6 +67,7 @@ pub fn submit(
         let first = First {
             gets_no_id: front.engine.is_draining() || front.engine.is_shared(),
             visit: front.engine.admit(&request, head)?,
+            hang_up: HangUpGuard::new(&front.engine.metrics),
             front,
             request,
             cors,
@@ -124,8 +128,11 @@ async fn hold_shared(
         will_wait: accept_after.map_or_else(is_held, |wait| !wait.is_zero()),
         needs_id: accept_after.is_some(),
     };
+    let mut hang_up = HangUpGuard::new(&front.engine.metrics);
     let admitted = front.engine.admit_shared(request, &chain, wish).await;
+    hang_up.disarm();
     Ok(admitted.transpose()?.map(|visit| {
+        front.engine.metrics.admitted.inc();
         log_admitted(request);
         let mut hold = Hold::new(front, visit, chain, cors.clone(), arrived);
         (hold.accept_after, hold.cookie) = (accept_after, cookie);
@@ -160,6 +167,7 @@ fn log_admitted(request: &Request) {
 impl First {
     async fn reply(mut self) -> Reply {
         let (route, head) = (&self.request.route, &self.request.head);
+        self.front.engine.metrics.admitted.inc();
         log_admitted(&self.request);
 
         let limits = [route.max_wait, route.longest_hold()].into_iter().flatten();
@@ -172,8 +180,10 @@ impl First {
             let metrics = &self.front.engine.metrics;
             metrics.job_ended(&route.name, JobState::Completed, Duration::ZERO, took);
             tracing::debug!(route = route.name, method = %head.method, path = &*head.path_for_log(), status, "answered at once");
+            self.hang_up.disarm();
             return response.into();
         }
+        self.hang_up.disarm();
         let (chain, cookie) =
             begin_chain(self.front, &self.request, self.arrived, &mut self.browser);
         let mut hold = Hold::new(self.front, self.visit, chain, self.cors, self.arrived);
