@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::holds::SHORT_HOLD;
+use crate::holds::{SHORT_HOLD, wait_for_two_more_hops};
 use crate::program::{Program, on_path};
 use crate::support::{Proxy, Upstream, post, reply};
 
@@ -37,11 +37,9 @@ fn curl_gets_the_answer_of_a_vendor_that_calls_back_in_xml_with_a_ten_character_
     assert_eq!(sent, order(reference));
     assert!(reference.starts_with("LH"), "{reference}");
     assert_eq!(reference.len(), 10, "{reference}");
-    call.answer(reply(200, "<Received/>"));
-    proxy.wait_for_log("awaiting callback");
+    proxy.until_awaiting_callback(|| call.answer(reply(200, "<Received/>")));
     // curl goes on hopping, rather than taking the acknowledgement for the answer.
-    let held = proxy.count_logged("request held");
-    proxy.wait_for_nth_log(held + 2, "request held");
+    wait_for_two_more_hops(&proxy);
 
     let answer = format!("<Result><YourReference>{reference}</YourReference><Clear/></Result>");
     let callback = post("/vendor/results?secret=s3cret", &answer).with("Content-Type", "text/xml");

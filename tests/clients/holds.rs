@@ -1,5 +1,6 @@
 //! Knowing how far a chain has got, from events rather than from the clock.
 
+use crate::support::metrics::{HOLDS, REDIRECTS};
 use crate::support::{Proxy, Upstream, get};
 
 /// Short, so that fifty hops take only seconds.
@@ -7,12 +8,17 @@ pub const SHORT_HOLD: &str = "hold = '50ms'";
 
 const WITNESS: &str = "/witness";
 
-/// Waits until the proxy's only chain is held on `hop`. The first request is hop 0.
+/// Waits until the proxy's only chain has reached `hop`, and been held there. The first request is hop 0.
 #[track_caller]
 pub fn wait_for_hop(proxy: &Proxy, hop: usize) {
-    let line = proxy.wait_for_nth_log(hop + 1, "request held");
-    let field = format!("hop={hop}");
-    assert!(line.split(' ').any(|word| word == field), "{field}: {line}");
+    proxy.await_at_least(REDIRECTS, hop);
+    proxy.await_at_least(HOLDS, hop + 1);
+}
+
+/// Waits until the proxy's only chain has been held twice more, and so has followed a new redirect.
+#[track_caller]
+pub fn wait_for_two_more_hops(proxy: &Proxy) {
+    proxy.await_at_least(HOLDS, proxy.total(HOLDS) + 2);
 }
 
 /// Returns once a request that is held now has been held for over two holds: by then a witness,

@@ -7,6 +7,7 @@ use crate::driver::{go, java, node, python, shell};
 use crate::exchange::Exchange;
 use crate::holds::{SHORT_HOLD, outlast_two_holds, wait_for_hop};
 use crate::nginx::{Nginx, TIMEOUT_SECONDS};
+use crate::support::metrics::REDIRECTS;
 use crate::support::{Proxy, Upstream};
 
 /// Runs `scenario` for each method, side by side, as most of it is waiting.
@@ -45,6 +46,7 @@ fn past_the_last_redirect(driver: Command, method: &str, redirects: usize) {
 
     let exchange = Exchange::begin(driver, method, &proxy.url(), &upstream);
     wait_for_hop(&proxy, redirects);
+    assert_eq!(proxy.total(REDIRECTS), redirects);
     outlast_two_holds(&proxy, &upstream);
     exchange.complete();
 }

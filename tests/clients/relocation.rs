@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::program::{Program, on_path};
 use crate::support::rig::Rig;
+use crate::support::steps::eventually;
 use crate::support::{Proxy, Upstream, reply};
 use crate::tab::Tab;
 use crate::visit::{assert_shows, page};
@@ -31,7 +32,9 @@ fn a_slow_revalidation_in_chromium_ends_in_the_body() {
         assert_shows(&tab.run(json!(["fetch", "/data", {}])), "data");
     }
     upstream.seen()[2].assert_header("If-None-Match", r#""1""#);
-    proxy.wait_for_log("status=304");
+    eventually("a job has ended with the upstream's 304", || {
+        proxy.listed("").iter().any(|job| job["status"] == 304)
+    });
 }
 
 #[test]

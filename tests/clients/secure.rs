@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::holds::SHORT_HOLD;
+use crate::holds::{SHORT_HOLD, wait_for_hop, wait_for_two_more_hops};
 use crate::program::{Program, on_path};
 use crate::support::rig::Rig;
 use crate::support::steps::session;
@@ -32,9 +32,9 @@ fn curl_follows_a_chain_on_each_protocol_and_across_a_drain() {
                 .arg(rig.url() + "/pay"),
         );
         let call = rig.upstream.call();
-        rig.wait_for_log("hop=2");
+        wait_for_hop(&rig, 2);
         rig.drain();
-        rig.wait_for_nth_log(rig.count_logged("request held") + 2, "request held");
+        wait_for_two_more_hops(&rig);
         call.ok("paid");
         assert_eq!(curl.finish(), format!("paid {version}"));
         rig.upstream.assert_calls(1);

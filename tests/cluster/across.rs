@@ -171,7 +171,7 @@ fn a_callback_may_come_to_any_node() {
     let ticket = a.accept(post("/render", ""));
     let call = cluster.upstream.call();
     let callback = call.callback(pattern(MIB));
-    a.until_logged("awaiting callback", || call.answer(reply(202, "")));
+    a.until_awaiting_callback(|| call.answer(reply(202, "")));
     let a = a.restart();
     b.assert_called_back(&ticket, callback.clone());
     a.assert_called_back(&ticket, callback);

@@ -53,7 +53,8 @@ fn a_running_write_ends_with_its_real_result_whichever_node_is_back_first() {
     let b = cluster.node(&config());
     b.assert_state(&Ticket::of(&pay), "queued");
 
-    a.until_logged("the store is back", || relay.disconnect(false));
+    relay.disconnect(false);
+    a.await_store_up();
     call.ok("paid");
     b.result(&pay).assert_ok("paid");
     run_the_rest(&cluster, &b, &later);
@@ -256,7 +257,8 @@ fn a_first_request_gets_its_id_once_an_empty_redis_is_back() {
     let a = cluster.node(&format!("hold = '1s'\nlease = '2s'\n{BASE}\n{RENDER}"));
     let (mut client, call) = (a.hold(post("/render", "")), cluster.upstream.call());
     cluster.lose_redis(&[&a]);
-    a.wait_for_nth_log(2, "request held");
+    // A later hop is redirected only after a hold of its own, so by then the first hold has ended too.
+    a.promise(get(&format!("/pending/lh_{:032}?n=1", 0)));
     cluster.restore_redis(&[&a]);
     let redirect = client.response();
     a.tell(call.callback("film"));

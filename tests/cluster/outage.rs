@@ -1,6 +1,6 @@
 //! While Redis is down, and when it is back.
 
-use crate::support::nodes::{Cluster, DETACHED, all_log};
+use crate::support::nodes::{Cluster, DETACHED};
 use crate::support::rig::{MIB, assert_answered, assert_mentions, assert_refused};
 use crate::support::steps::{KEYED, payment};
 use crate::support::tickets::{BASE, BATCH, RENDER, Ticket, batch_of};
@@ -34,7 +34,7 @@ fn what_needs_the_stores_promise_is_refused_and_not_sent() {
     let ticket = a.accept(post("/render", ""));
     let call = cluster.upstream.call();
     let callback = call.callback("film");
-    a.until_logged("awaiting callback", || call.answer(reply(202, "")));
+    a.until_awaiting_callback(|| call.answer(reply(202, "")));
     cluster.lose_redis(&[&a]);
     let asks = [
         get("/report").asynchronous(),
@@ -144,7 +144,8 @@ fn a_write_whose_admission_is_in_doubt_is_refused_and_a_read_is_served() {
         cluster.upstream.call_to("/read"),
         "read",
     );
-    a.until_logged(BACK, || cluster.redis.resume());
+    cluster.redis.resume();
+    a.await_store_up();
     // Its client has gone, so the node withdraws it.
     cluster.await_empty();
     cluster.upstream.assert_calls(1);
@@ -190,16 +191,17 @@ fn a_redis_that_becomes_a_replica_counts_as_down() {
     // A port of our own, where no Redis is to take data from.
     let nowhere = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let port = nowhere.local_addr().unwrap().port();
-    all_log(&[&a], DOWN, || {
-        cluster.redis.run(&format!("REPLICAOF 127.0.0.1 {port}"));
-    });
+    cluster.redis.run(&format!("REPLICAOF 127.0.0.1 {port}"));
     assert_mentions(&a.wait_for_log(DOWN), &["read-only"]);
+    a.await_store_down();
     assert_answered(
         a.send(post("/new", "")),
         cluster.upstream.call(),
         "with no id",
     );
     call.ok("paid");
-    all_log(&[&a], BACK, || cluster.redis.run("REPLICAOF NO ONE"));
+    cluster.redis.run("REPLICAOF NO ONE");
+    a.await_store_up();
+    a.wait_for_log(BACK);
     a.result(&write).assert_ok("paid");
 }

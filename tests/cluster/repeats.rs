@@ -2,6 +2,7 @@
 
 use nix::sys::signal::Signal;
 
+use crate::support::metrics::HANG_UPS;
 use crate::support::nodes::{Cluster, DETACHED};
 use crate::support::relay::{Break, Relay};
 use crate::support::rig::assert_answered;
@@ -42,7 +43,9 @@ fn assert_paid_once(cluster: &Cluster, a: &Proxy) {
 fn a_write_whose_client_has_hung_up_is_not_admitted_twice() {
     let (cluster, [b]) = Cluster::of(ONE_AT_A_TIME);
     let a = cluster.relayed_node(ONE_AT_A_TIME);
-    a.0.leave(admit_unheard(&cluster, &a, &b, |_| ()));
+    // Not `leave`, whose first look at the metrics would wait for the silent Redis.
+    drop(admit_unheard(&cluster, &a, &b, |_| ()));
+    a.0.await_metric(HANG_UPS, 1);
     a.1.disconnect(false);
     assert_paid_once(&cluster, &a.0);
 }
@@ -99,6 +102,7 @@ fn an_accepted_write_is_given_its_id_although_redis_then_goes_down() {
     let accepted = client.response();
     assert_eq!(accepted.assert_status(202).json()["state"], "running");
     cluster.upstream.call().ok("paid");
-    a.until_logged("the store is back", || relay.disconnect(false));
+    relay.disconnect(false);
+    a.await_store_up();
     a.outcome(&Ticket::of(&accepted)).assert_ok("paid");
 }

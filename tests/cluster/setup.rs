@@ -19,7 +19,7 @@ fn launch(upstream: &Upstream, store: &str, rest: &str) -> Launch {
 
 #[track_caller]
 fn assert_works(upstream: &Upstream, launch: Launch) {
-    let node = launch.start();
+    let node = launch.verbose().start();
     let redirect = node.promise(post("/pay", ""));
     upstream.call().echo();
     node.result(&redirect).assert_ok("/pay");

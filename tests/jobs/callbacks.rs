@@ -160,7 +160,7 @@ fn an_acknowledgement_that_looks_like_a_stream_or_a_download_is_not_the_result()
     for acknowledgement in [stream, reply(200, pattern(2 * MIB))] {
         let (mut client, call) = rig.begin(post("/render", ""));
         let callback = call.callback("film");
-        rig.until_logged("awaiting callback", || call.answer(acknowledgement));
+        rig.until_awaiting_callback(|| call.answer(acknowledgement));
         rig.tell(callback);
         client.response().assert_ok("film");
     }
@@ -193,7 +193,7 @@ fn an_acknowledgement_with_the_reject_if_field_is_the_result() {
         rig.outcome(&ticket).assert_ok(rejected.body);
 
         let (ticket, call) = rig.run(post("/render", ""));
-        rig.until_logged("awaiting callback", || call.answer(accepted));
+        rig.until_awaiting_callback(|| call.answer(accepted));
         rig.assert_state(&ticket, "awaiting_callback");
     }
 }
@@ -255,7 +255,7 @@ fn only_a_callback_route_is_sent_a_callback_url() {
 
 #[test]
 fn neither_an_id_nor_a_token_is_logged() {
-    let rig = renderer(MEMORY, "");
+    let rig = Rig::verbose(&MEMORY.config(&format!("hold = '5m'\n{BASE}\n{RENDER}")));
     let (ticket, seen) = rig.awaiting(post("/render", ""));
     rig.tell(seen.report(r#"{"done": 1}"#));
     rig.tell(ticket.get("view"));

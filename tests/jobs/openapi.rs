@@ -295,7 +295,8 @@ fn responses_while_redis_is_down_match_the_file() {
         exercised: Default::default(),
     };
     let (ticket, call) = tour.rig.run(get("/report"));
-    tour.rig.until_logged("store is down", || redis.kill());
+    redis.kill();
+    tour.rig.await_store_down();
     let [status, events, page] = ["status", "events", "view"].map(|view| ticket.get(view));
     let requests = [status, events, page, call.report(json!({"done": 1}))];
     for (listed, request) in ONLY_ON_REDIS.into_iter().zip(requests) {

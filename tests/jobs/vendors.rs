@@ -101,7 +101,7 @@ fn the_secret_comes_as_a_bearer_token_or_in_the_query() {
     let config = format!("hold = '5m'\n{}", by_header("/check")).replace(SECRET, "env:HOOK");
     let upstream = Upstream::start();
     let launch = Launch::serve(&upstream.url(), &config);
-    let proxy = launch.env("HOOK", "s3cret/key=").start();
+    let proxy = launch.env("HOOK", "s3cret/key=").verbose().start();
     let rig = Rig { proxy, upstream };
     for callback in [
         post("/hook", "one").with("Authorization", "bearer s3cret/key="),

@@ -30,8 +30,10 @@ fn login(user_and_password: &str) -> String {
 
 #[test]
 fn it_is_off_by_default_and_its_paths_on_the_public_port_are_the_upstreams() {
-    assert_eq!(Rig::direct("").count_logged("admin listener"), 0);
     let rig = Rig::direct(ADMIN);
+    let flags = ["--listen", "127.0.0.1:0", "--upstream", &rig.upstream.url()];
+    let plain = Launch::new(&["serve"]).args(&flags).start();
+    assert_eq!(plain.count_logged("admin listener"), 0);
     for path in GUARDED.into_iter().chain(["/healthz", "/readyz"]) {
         assert_eq!(rig.forwarded(get(path)).target(), path);
     }

@@ -2,6 +2,7 @@
 
 use h2::Reason;
 
+use crate::support::metrics::HANG_UPS;
 use crate::support::rig::{MIB, Rig};
 use crate::support::steps::session;
 use crate::support::tickets::Ticket;
@@ -71,7 +72,7 @@ fn a_read_joins_one_from_http_1_and_a_reset_leaves_the_job_to_the_others() {
     let client = rig.http2();
     let (sender, call) = (client.send(get("/report")), rig.upstream.call());
     let mut joined = rig.admit(get("/report"));
-    rig.until_logged("client left", || drop(sender));
+    rig.until_counted(HANG_UPS, || drop(sender));
     call.ok("shared");
     joined.response().assert_ok("shared");
     rig.upstream.assert_calls(1);

@@ -3,6 +3,7 @@
 use h2::Reason;
 
 use crate::support::admin::ADMIN;
+use crate::support::metrics::{ADMITTED, HANG_UPS};
 use crate::support::rig::{MIB, Rig};
 use crate::support::{Client, get, pattern, post, reply, request};
 
@@ -35,7 +36,7 @@ fn a_connection_that_resets_too_much_starts_no_more_jobs_but_keeps_its_other_str
         assert_eq!(rig.count_logged("limits.resets"), 0);
         let stream = client.send(get(&format!("/{number}")));
         calls.push(rig.upstream.call());
-        rig.until_logged("client left", || drop(stream));
+        rig.until_counted(HANG_UPS, || drop(stream));
     }
     rig.wait_for_log("limits.resets");
     assert!(
@@ -65,7 +66,7 @@ fn a_burst_of_resets_reaches_the_upstream_only_up_to_the_limits() {
         .concat(),
     );
     client.read_until_closed();
-    assert!(rig.count_logged("request admitted") <= 14 && rig.upstream.seen().len() <= 14);
+    assert!(rig.total(ADMITTED) <= 14 && rig.upstream.seen().len() <= 14);
 }
 
 #[test]

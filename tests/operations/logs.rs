@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::support::admin::holds_id;
+use crate::support::nodes::DETACHED;
 use crate::support::rig::{Rig, assert_mentions};
 use crate::support::{Launch, Upstream, get, post, reply};
 
@@ -14,7 +15,7 @@ fn parse(line: &str) -> Value {
 
 #[test]
 fn every_line_of_a_json_log_is_an_object_and_figures_are_numbers() {
-    let rig = Rig::detached(LOGGED);
+    let rig = Rig::verbose(&format!("{DETACHED}\n{LOGGED}"));
     rig.finished(
         get("/a\"b\\c").with("User-Agent", "\"},{\t"),
         reply(200, "done"),
@@ -36,7 +37,9 @@ fn every_line_of_a_json_log_is_an_object_and_figures_are_numbers() {
 
 #[test]
 fn the_access_log_has_a_line_for_each_request_and_no_id_or_query() {
-    let rig = Rig::detached(&format!("{LOGGED}\ntrusted_proxies = ['127.0.0.1']"));
+    let rig = Rig::verbose(&format!(
+        "{DETACHED}\n{LOGGED}\ntrusted_proxies = ['127.0.0.1']"
+    ));
     let request = post("/pay?card=4111", "10 EUR").with("User-Agent", "curl/8.5");
     let redirect = rig.finished(
         request.with("X-Forwarded-For", "192.0.2.7"),
@@ -94,7 +97,7 @@ fn the_access_log_is_off_until_a_reload_or_a_flag_turns_it_on() {
 
 #[test]
 fn http_2_prints_no_head_at_debug_level() {
-    let rig = Rig::detached("");
+    let rig = Rig::verbose(DETACHED);
     let client = rig.http2();
     let redirect = client.fetch(get("/report").with("Cookie", "sid=private"));
     rig.upstream.call().ok("done");

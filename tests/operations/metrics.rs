@@ -2,14 +2,17 @@
 
 use crate::stores::Store;
 use crate::support::admin::ADMIN;
+use crate::support::metrics::{ADMITTED, HANG_UPS, HOLDS};
 use crate::support::rig::{Rig, assert_answered};
 use crate::support::steps::{KEYED, payment};
+use crate::support::tickets::Ticket;
 use crate::support::{Message, get, post, reply, request};
 
 on_every_store! {
     every_ending_is_counted_once_on_its_route,
     the_queue_and_the_running_calls_are_live,
     a_call_counts_as_saved_once_and_only_if_it_was,
+    admissions_holds_and_hang_ups_are_counted,
     results_that_nobody_collects_are_counted_by_client_family,
     a_result_that_is_collected_or_cancelled_is_not,
 }
@@ -94,6 +97,25 @@ fn a_call_counts_as_saved_once_and_only_if_it_was(store: Store) {
         let series = format!(r#"calls_saved_total{{by="{by}",route="default"}}"#);
         assert_eq!(rig.metric(&series), Some(count), "{by}");
     }
+}
+
+fn admissions_holds_and_hang_ups_are_counted(store: Store) {
+    let rig = store.direct("[[route]]\npath = '/detached'\nfirst_hold = '0s'");
+    let counts = || [ADMITTED, HOLDS, HANG_UPS].map(|counter| rig.total(counter));
+    let (sender, call) = rig.begin_held(get("/report"));
+    let joiner = rig.hold(get("/report"));
+    assert_eq!(counts(), [2, 2, 0]);
+    rig.leave(sender);
+    assert_answered(joiner, call, "done");
+    assert_eq!(counts(), [2, 2, 1]);
+
+    // A redirect made at once is no hold, and a hop or a long poll is no admission.
+    let (redirect, call) = rig.detach(get("/detached"));
+    let mut poll = rig.hold(Ticket::of(&redirect).poll("status"));
+    rig.leave(rig.hold(get(redirect.location())));
+    call.ok("done");
+    poll.response().assert_status(200);
+    assert_eq!(counts(), [3, 4, 2]);
 }
 
 fn results_that_nobody_collects_are_counted_by_client_family(store: Store) {

@@ -4,7 +4,9 @@ use std::fs;
 
 use crate::stores::REDIS;
 use crate::support::admin::ADMIN;
+use crate::support::metrics::RELOADS_APPLIED;
 use crate::support::rig::{Rig, assert_answered, assert_mentions, assert_refused};
+use crate::support::steps::eventually;
 use crate::support::tickets::{BASE, PROGRESS_URL};
 use crate::support::{Launch, Upstream, get, post};
 
@@ -21,12 +23,12 @@ fn a_bad_file_is_logged_with_its_line_and_the_old_config_stays() {
         ("[[".into(), "longhold.toml:1: not valid TOML"),
         (String::new(), "no `upstream`"),
     ] {
-        assert_mentions(&rig.try_reload(|_| bad), &["ERROR", "the old one stays"]);
+        assert_mentions(&rig.logged_reload(|_| bad), &["ERROR", "the old one stays"]);
         rig.wait_for_log(cause);
     }
     assert!(rig.fetch(get("/still-redirected")).is_hop());
     rig.complete(call, redirect);
-    assert_mentions(&rig.try_reload(|_| good), &["reloaded the config"]);
+    assert_mentions(&rig.logged_reload(|_| good), &["reloaded the config"]);
     assert_eq!(rig.metric(r#"reloads_total{outcome="refused"}"#), Some(3.0));
     assert_eq!(rig.metric(r#"reloads_total{outcome="applied"}"#), Some(1.0));
 }
@@ -35,7 +37,7 @@ fn a_bad_file_is_logged_with_its_line_and_the_old_config_stays() {
 fn each_key_that_needs_a_restart_is_named_and_the_rest_is_applied() {
     let rig = Rig::direct(&format!("{BASE}\n{ADMIN}"));
     crate::support::tls::issue(rig.directory());
-    rig.try_reload(|_| {
+    rig.logged_reload(|_| {
         format!(
             "upstream = '{}'\n{BASE}\nfirst_hold = '0s'\nlisten = '127.0.0.1:1'\nthreads = 7\npending_path = '/later'\n\
              header_case = 'preserve'\nlog_format = 'json'\nstore = 'sqlite:jobs.db'\nhistory = '1d'\n{}",
@@ -77,7 +79,7 @@ fn redis_keys_need_a_restart_and_a_route_that_it_cannot_serve_is_refused() {
     rig.reload("lease = '5s'", "lease = '6s'\nconcurrency_scope = 'node'");
     rig.wait_for_log("`lease` needs a restart");
     rig.wait_for_log("`concurrency_scope` needs a restart");
-    let outcome = rig.try_reload(|text| text.replace("store = ", "persist = false\n#"));
+    let outcome = rig.logged_reload(|text| text.replace("store = ", "persist = false\n#"));
     assert_mentions(&outcome, &["the old one stays"]);
     rig.wait_for_log("cannot work with Redis");
 }
@@ -85,10 +87,14 @@ fn redis_keys_need_a_restart_and_a_route_that_it_cannot_serve_is_refused() {
 #[test]
 fn turning_idempotency_off_is_warned_of() {
     let rig = Rig::direct(crate::support::steps::KEYED);
-    rig.reload("header:Authorization", "address");
-    assert_eq!(rig.count_logged("Idempotency-Key"), 0);
-    rig.reload("idempotency = true", "");
-    assert_eq!(rig.count_logged("Idempotency-Key"), 1);
+    for (old, new, warnings) in [
+        ("header:Authorization", "address", 0),
+        ("idempotency = true", "", 1),
+    ] {
+        let outcome = rig.logged_reload(|text| text.replacen(old, new, 1));
+        assert_mentions(&outcome, &["reloaded the config"]);
+        assert_eq!(rig.count_logged("Idempotency-Key"), warnings);
+    }
 }
 
 #[test]
@@ -104,14 +110,22 @@ fn flags_still_beat_the_file() {
 #[test]
 fn the_admin_token_changes_at_once() {
     let rig = Rig::direct(&format!("{ADMIN}\ntoken = 'old'"));
-    rig.reload("'old'", "'new'");
+    // `Proxy::reload` reads the metrics with no token.
+    let reload = |old: &str, new: &str, nth: u32| {
+        rig.begin_reload(|text| text.replacen(old, new, 1));
+        eventually("the reload is applied", || {
+            let metrics = rig.admin(get("/metrics").with("Authorization", "Bearer new"));
+            metrics.text().contains(&format!("{RELOADS_APPLIED} {nth}"))
+        });
+    };
+    reload("'old'", "'new'", 1);
     let status = |token| {
         rig.admin(get("/jobs").with("Authorization", token))
             .status()
     };
     assert_eq!([status("Bearer old"), status("Bearer new")], [401, 200]);
     // The listener stays until a restart, and must not be left open meanwhile.
-    rig.reload(&format!("{ADMIN}\ntoken = 'new'"), "");
+    reload(&format!("{ADMIN}\ntoken = 'new'"), "", 2);
     assert_eq!([status(""), status("Bearer new")], [401, 200]);
 }
 
@@ -149,7 +163,7 @@ fn limits_on_requests_change() {
         [&long, &large].map(|it| rig.fetch(it.clone()).status()),
         [431, 413]
     );
-    rig.try_reload(|text| text.replace("1KiB", "4KiB"));
+    assert!(rig.try_reload(|text| text.replace("1KiB", "4KiB")));
     rig.forwarded(long);
     rig.forwarded(large);
 }

@@ -3,6 +3,7 @@
 use std::fs;
 
 use crate::support::checking::{assert_fails, assert_passes, config};
+use crate::support::metrics::HOLDS;
 use crate::support::rig::{MIB, Rig, assert_answered, assert_mentions};
 use crate::support::tls::{TLS, issue};
 use crate::support::{Client, Launch, Message, get, pattern, post, reply};
@@ -35,7 +36,7 @@ fn a_parked_connection_keeps_requests_that_tls_has_already_decrypted() {
     let rig = Rig::secure("hold = '5m'");
     let mut client = rig.connect();
     let long = |path| get(path).with("Padding", "a".repeat(9000)).bytes();
-    rig.until_logged("request held", || {
+    rig.until_counted(HOLDS, || {
         client.write(["/1", "/2", "/3"].map(long).concat());
     });
     for path in ["/1", "/2", "/3"] {
@@ -95,7 +96,7 @@ fn a_reload_changes_the_certificate_and_keeps_held_connections() {
     let certificate = fs::read(rig.directory().join("cert.pem")).unwrap();
     issue(rig.directory());
     fs::write(rig.directory().join("cert.pem"), certificate).unwrap();
-    assert_mentions(&rig.try_reload(|text| text), &["the old one stays"]);
+    assert_mentions(&rig.logged_reload(|text| text), &["the old one stays"]);
     rig.wait_for_log("does not belong");
     rig.forwarded(get("/still-served"));
 }

@@ -1,6 +1,7 @@
 //! Request and response bodies that a job keeps.
 
 use crate::rig::{MIB, Rig, assert_answered};
+use crate::support::metrics::JOBS_ENDED;
 use crate::support::{Message, get, pattern, post, reply, request};
 
 #[test]
@@ -151,7 +152,7 @@ mod on_disk {
         let (redirect, mut call) = rig.detach(get("/file"));
         let block = pattern(MIB);
         let head = reply(200, "").replacing("Content-Length", 200 * MIB).head();
-        rig.until_logged("job ended", || {
+        rig.until_counted(JOBS_ENDED, || {
             call.wire.write(head);
             (0..200).for_each(|_| call.wire.write(&block));
         });

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use crate::rig::{Rig, assert_answered, assert_mentions};
+use crate::support::metrics::JOBS_ENDED;
 use crate::support::{get, post, reply, request};
 
 const UNKNOWN: &str = "/pending/lh_AAAAAAAAAAAAAAAAAAAAAA";
@@ -91,7 +92,7 @@ fn a_client_that_keeps_delete_on_every_hop_cancels_nothing() {
         response = rig.fetch(request("DELETE", response.location()));
         response.assert_status(303);
     }
-    rig.until_logged("job ended", || call.ok("deleted"));
+    rig.until_counted(JOBS_ENDED, || call.ok("deleted"));
     let last_hop = request("DELETE", response.location());
     rig.fetch(last_hop).assert_ok("deleted");
     rig.upstream.assert_saw(&["DELETE /orders/7"]);

@@ -14,15 +14,12 @@ fn serve(upstream: &Upstream) -> Launch {
 #[test]
 fn serve_needs_no_file() {
     let upstream = Upstream::start();
-    let proxy = serve(&upstream)
-        .args(&["--hold", "20ms", "--log", "debug"])
-        .start();
+    let proxy = serve(&upstream).args(&["--hold", "20ms"]).start();
     let redirect = proxy.fetch(get("/report"));
     upstream.call().ok("done");
     proxy
         .follow(redirect.assert_status(302).clone())
         .assert_ok("done");
-    proxy.wait_for_log("request admitted");
 }
 
 #[test]

@@ -3,10 +3,13 @@
 use crate::rig::{Rig, assert_mentions};
 use crate::support::{Launch, Message, Upstream, get, reply, request};
 
-/// Jobs and passed requests take different ways through the proxy, and owe the same.
+const DETACHED: &str = "first_hold = '0s'";
+const WAYS: [&str; 3] = ["", DETACHED, "mode = 'pass'"];
+
+/// Jobs and passed requests take different ways through the proxy, and the same rules apply to each.
 fn every_way(config: &str) -> impl Iterator<Item = Rig> {
-    let ways = ["", "first_hold = '0s'", "mode = 'pass'"].into_iter();
-    ways.map(move |way| Rig::direct(&format!("{way}\n{config}")))
+    WAYS.into_iter()
+        .map(move |way| Rig::direct(&format!("{way}\n{config}")))
 }
 
 #[test]
@@ -112,12 +115,16 @@ fn header_names_go_out_in_title_case_or_as_typed() {
         ("", "X-Api-Key: k"),
         ("header_case = 'preserve'", "x-API-kEY: k"),
     ] {
-        for rig in every_way(config) {
+        for (way, rig) in WAYS.into_iter().zip(every_way(config)) {
             let answer = reply(200, "ok").with("x-API-kEY", "k");
-            let response = rig.exchange(get("/").with("x-API-kEY", "k"), answer);
+            let (mut client, call) = rig.begin(get("/").with("x-API-kEY", "k"));
+            // With `first_hold = '0s'`, the result must not overtake the redirect.
+            let redirect = (way == DETACHED).then(|| client.response());
+            call.answer(answer);
+            let response = rig.follow(redirect.unwrap_or_else(|| client.response()));
             assert_mentions(&rig.upstream.seen()[0].head(), &[expected]);
             // Redis does not keep the spelling of a response that waits there.
-            let has_waited = rig.redis().is_some() && rig.count_logged("job ended") > 0;
+            let has_waited = rig.redis().is_some() && way == DETACHED;
             assert_mentions(
                 &response.head(),
                 &[if has_waited { "X-Api-Key: k" } else { expected }],

@@ -1,6 +1,7 @@
 //! `limits.memory`, `limits.disk` and `limits.connections`: refuse new work, never drop promised work.
 
 use crate::rig::{MIB, Rig, assert_answered, assert_refused};
+use crate::support::metrics::JOBS_ENDED;
 use crate::support::tickets::Ticket;
 use crate::support::{Message, get, pattern, post, reply};
 
@@ -81,7 +82,7 @@ fn collect_six(limits: &str, result: &[u8]) -> Vec<Message> {
     let jobs = (0..6).map(|n| rig.detach(get(&format!("/{n}"))));
     let (redirects, calls): (Vec<_>, Vec<_>) = jobs.unzip();
     for call in calls {
-        rig.until_logged("job ended", || call.ok(result));
+        rig.until_counted(JOBS_ENDED, || call.ok(result));
     }
     redirects.into_iter().map(|r| rig.follow(r)).collect()
 }

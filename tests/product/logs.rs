@@ -1,17 +1,7 @@
 //! What the log says about jobs, and what it never says.
 
-use crate::rig::{Rig, assert_mentions};
+use crate::rig::Rig;
 use crate::support::{Launch, Upstream, get, post, reply};
-
-fn at_default_level(config: &str) -> Rig {
-    let upstream = Upstream::start();
-    let arguments = ["serve", "--config", "quiet.toml", "--listen", "127.0.0.1:0"];
-    let proxy = Launch::new(&arguments)
-        .args(&["--upstream", &upstream.url()])
-        .file("quiet.toml", config)
-        .start();
-    Rig { proxy, upstream }
-}
 
 #[track_caller]
 fn field<'a>(line: &'a str, name: &str) -> &'a str {
@@ -25,7 +15,7 @@ fn field<'a>(line: &'a str, name: &str) -> &'a str {
 
 #[test]
 fn a_job_that_got_an_id_is_logged_once() {
-    let rig = at_default_level("[[route]]\nname = 'shop'\npath = '/orders'\nfirst_hold = '0s'");
+    let rig = Rig::new("[[route]]\nname = 'shop'\npath = '/orders'\nfirst_hold = '0s'");
     rig.exchange(post("/orders/new?token=x", "one"), reply(201, ""));
     let line = rig.wait_for_log("job ended");
     let fields = ["route", "method", "path", "state", "status"].map(|name| field(&line, name));
@@ -36,7 +26,7 @@ fn a_job_that_got_an_id_is_logged_once() {
 
 #[test]
 fn a_failed_job_is_logged_with_its_code_even_without_an_id() {
-    let rig = at_default_level("");
+    let rig = Rig::new("");
     let (_client, call) = rig.begin(get("/report"));
     drop(call);
     let line = rig.wait_for_log("job ended");
@@ -64,7 +54,10 @@ fn queue_time_is_logged_apart_from_upstream_time() {
 
 #[test]
 fn a_quick_request_is_logged_only_at_debug_level() {
-    for (rig, logged) in [(at_default_level(""), false), (Rig::direct(""), true)] {
+    for (flags, logged) in [(&[][..], false), (&["--log", "debug"], true)] {
+        let upstream = Upstream::start();
+        let proxy = Launch::serve(&upstream.url(), "").args(flags).start();
+        let rig = Rig { proxy, upstream };
         rig.forwarded(get("/quick"));
         rig.forwarded(get("/after"));
         assert_eq!(rig.count_logged("/quick") > 0, logged);
@@ -74,15 +67,15 @@ fn a_quick_request_is_logged_only_at_debug_level() {
 #[test]
 fn ids_queries_and_credentials_are_never_logged() {
     for config in ["", "hop_url = 'same'"] {
-        let rig = Rig::hopping(config);
+        let rig = Rig::verbose(&format!("hold = '20ms'\n{config}"));
         let request = post("/orders?key=hush", "hush").with("Authorization", "Bearer hush");
         let (redirect, call) = rig.detach(request);
         let id = redirect.id().to_owned();
         rig.complete(call, rig.hop(redirect, 2));
         rig.fetch(get(&format!("/pending/{id}/result")))
             .assert_status(200);
+        rig.wait_for_log("job ended");
         let log = rig.proxy.stop();
-        assert_mentions(&log, &["job ended"]);
         assert!(!log.contains(&id[3..]) && !log.contains("hush"), "{log}");
     }
 }
@@ -90,7 +83,7 @@ fn ids_queries_and_credentials_are_never_logged() {
 #[test]
 fn x_forwarded_for_from_an_untrusted_peer_is_warned_about_once() {
     for (config, warnings) in [("", 1), ("trusted_proxies = ['127.0.0.0/8']", 0)] {
-        let rig = at_default_level(config);
+        let rig = Rig::new(config);
         for client in ["192.0.2.1", "192.0.2.2", "192.0.2.3"] {
             rig.forwarded(get("/").with("X-Forwarded-For", client));
         }

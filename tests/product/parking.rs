@@ -1,6 +1,7 @@
 //! A held request is parked: its connection is taken apart and put together again. No client may notice.
 
 use crate::rig::{MIB, Rig, assert_answered};
+use crate::support::metrics::{HANG_UPS, HOLDS, JOBS_ENDED};
 use crate::support::{Client, Message, get, pattern, post, reply, request};
 
 /// Heads that the proxy replays to itself when it wakes a parked connection. From a client the first
@@ -9,7 +10,7 @@ const REPLAY_1_0: &str = "GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n";
 const REPLAY_1_1: &str = "GET / HTTP/1.1\r\n\r\n";
 
 fn write_until_held(rig: &Rig, client: &mut Client, bytes: impl AsRef<[u8]>) {
-    rig.until_logged("request held", || client.write(bytes));
+    rig.until_counted(HOLDS, || client.write(bytes));
 }
 
 /// Answers the calls for `targets` with their own names, and checks that they come back in order.
@@ -42,7 +43,7 @@ fn a_whole_chain_runs_on_one_connection() {
     for _ in 0..5 {
         response = client.fetch(get(response.assert_status(303).location()));
     }
-    rig.until_logged("job ended", || call.ok("made"));
+    rig.until_counted(JOBS_ENDED, || call.ok("made"));
     client.fetch(get(response.location())).assert_ok("made");
     rig.upstream.assert_saw(&["POST /orders"]);
 }
@@ -185,7 +186,7 @@ fn a_half_close_while_parked_counts_as_leaving_even_after_pipelined_bytes() {
         let (busy, call) = rig.begin_held(post("/busy", ""));
         let mut client = rig.hold(post("/orders", "one"));
         client.write(pipelined);
-        rig.until_logged("client left", || client.half_close());
+        rig.until_counted(HANG_UPS, || client.half_close());
         client.assert_closed();
         assert_answered(busy, call, "free");
         assert_eq!(rig.forwarded(get("/later")).target(), "/later");

@@ -1,6 +1,7 @@
 //! Order, caps and abandoned jobs.
 
 use crate::rig::{Rig, assert_answered, assert_refused};
+use crate::support::metrics::JOBS_ENDED;
 use crate::support::{Upstream, get, post, reply};
 
 #[test]
@@ -145,7 +146,7 @@ fn a_queued_write_whose_client_left_without_an_id_is_never_sent() {
     let rig = Rig::direct("concurrency = 1\nmax_queue = 1");
     let (busy, call) = rig.begin_held(get("/busy"));
     let writer = rig.hold(post("/orders", "one"));
-    rig.until_logged("job ended", || drop(writer));
+    rig.until_counted(JOBS_ENDED, || drop(writer));
     let next = rig.admit(get("/next"));
     assert_answered(busy, call, "free");
     assert_answered(next, rig.upstream.call_to("/next"), "done");

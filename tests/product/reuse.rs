@@ -1,6 +1,7 @@
 //! Results that outlive their job: the pick-up, the cache, and the writes that close them.
 
 use crate::rig::{Rig, assert_answered};
+use crate::support::metrics::JOBS_ENDED;
 use crate::support::{Client, Message, get, post, reply, request};
 
 const CACHE: &str = "cache_ttl = '1h'";
@@ -9,7 +10,7 @@ const CACHE: &str = "cache_ttl = '1h'";
 fn abandon(rig: &Rig, request: Message, answer: Message) {
     rig.leave(rig.hold(request));
     let call = rig.upstream.call();
-    rig.until_logged("job ended", || call.answer(answer));
+    rig.until_counted(JOBS_ENDED, || call.answer(answer));
 }
 
 fn complete_on(rig: &Rig, mut client: Client, request: Message) {

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use crate::rig::{Rig, assert_mentions};
@@ -51,7 +50,9 @@ fn config(upstream: &str) -> String {
 }
 
 fn command(name: &str, upstream: &str) -> Launch {
-    Launch::new(&[name, "--config", "longhold.toml"]).file("longhold.toml", config(upstream))
+    Launch::new(&[name, "--config", "longhold.toml"])
+        .file("longhold.toml", config(upstream))
+        .with_admin()
 }
 
 /// For a command that sends nothing.
@@ -171,7 +172,7 @@ fn a_file_that_cannot_be_used_stops_the_start_and_is_left_alone() {
 #[test]
 fn a_reload_does_not_take_the_store_for_changed() {
     let rig = start(|launch| launch);
-    rig.until_logged("reloaded the config", || rig.signal(Signal::SIGHUP));
+    assert_mentions(&rig.logged_reload(|text| text), &["reloaded the config"]);
     assert_eq!(rig.count_logged("needs a restart"), 0);
 }
 

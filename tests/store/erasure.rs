@@ -14,6 +14,7 @@ use crate::rig::{MIB, Rig};
 use crate::steps::{KEYED, eventually, payment, session};
 use crate::stores::SQLITE;
 use crate::support::browser::Browser;
+use crate::support::metrics::JOBS_ENDED;
 use crate::support::tickets::{BASE, BATCH, RENDER, Ticket, batch};
 use crate::support::{Message, Proxy, Upstream, get, pattern, post, reply, request, seeded};
 
@@ -279,7 +280,7 @@ fn a_request_goes_while_the_store_is_never_idle() {
     let proxy = Proxy::start(&upstream, &config);
     thread::scope(|scope| {
         let watcher = Arc::new(scope.spawn(|| {
-            proxy.wait_for_nth_log(1500, "job ended");
+            proxy.await_at_least(JOBS_ENDED, 1500);
             proxy.accept(with_secrets("POST", "/login", 20));
             await_erasure(proxy.directory());
         }));

@@ -14,7 +14,7 @@ fn the_write_that_finds_the_disk_full_gets_no_id_and_is_sent_once() {
         let rig = SQLITE.direct(config);
         rig.limit_files_to(0);
         let client = rig.send(post("/pay", ""));
-        rig.wait_for_log("store is down");
+        rig.await_store_down();
         assert_answered(client, rig.upstream.call_to("/pay"), "paid");
 
         // What the store failed to take must not reach it later as a job to run.
@@ -71,7 +71,7 @@ fn a_result_is_served_at_once_and_written_later() {
     let (redirect, call) = rig.detach(post("/pay", ""));
     rig.limit_files_to(0);
     rig.complete(call, redirect.clone());
-    rig.wait_for_log("store is down");
+    rig.await_store_down();
     rig.free_disk();
     let rig = rig.crash();
     rig.follow(redirect).assert_ok("the result");
@@ -93,11 +93,13 @@ fn a_stored_write_waits_until_it_can_be_marked_as_running() {
 }
 
 #[test]
-fn ids_are_handed_out_again_once_the_store_is_back() {
+fn each_outage_is_logged_and_ids_are_handed_out_again_after_it() {
     let rig = SQLITE.detached("");
-    for _ in 0..2 {
+    for outage in 1..=2 {
         rig.fill_disk();
+        rig.wait_for_nth_log(outage, "store is down");
         rig.free_disk();
+        rig.wait_for_nth_log(outage, "store is back");
     }
     let redirect = rig.finished(get("/report"), reply(200, "kept"));
     rig.crash().follow(redirect).assert_ok("kept");
@@ -111,7 +113,7 @@ fn a_disk_that_fills_in_mid_commit_loses_no_id_that_was_handed_out() {
     let queued = rig.promise(post("/fits", &body));
     rig.limit_files_to(MIB as u64);
     let mut client = rig.send(post("/does-not-fit", pattern(MIB - 1)));
-    rig.wait_for_log("store is down");
+    rig.await_store_down();
     let rig = rig.crash();
     client.assert_closed();
     rig.assert_runs("/fits", &queued);
@@ -150,7 +152,9 @@ fn an_operators_write_lock_is_an_outage_that_ends_with_it() {
     operator.busy_timeout(PATIENCE).unwrap();
     operator.execute_batch("BEGIN IMMEDIATE").unwrap();
     assert_refused(&rig.fetch(payment("k")), "store_unavailable");
-    rig.until_logged("store is back", || drop(operator));
+    rig.await_store_down();
+    drop(operator);
+    rig.await_store_up();
     rig.forwarded(payment("k"));
     rig.upstream.assert_calls(1);
 }

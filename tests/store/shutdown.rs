@@ -4,6 +4,7 @@ use nix::sys::signal::Signal;
 
 use crate::rig::{Rig, assert_answered};
 use crate::stores::{MEMORY, SQLITE, Store};
+use crate::support::metrics::JOBS_ENDED;
 use crate::support::{get, post, reply};
 
 on_every_store! {
@@ -123,8 +124,7 @@ fn the_memory_store_waits_for_a_client_that_is_between_two_hops() {
     let rig = MEMORY.detached("");
     let (redirect, call) = rig.detach(get("/report"));
     rig.drain();
-    call.ok("done");
-    rig.wait_for_log("job ended");
+    rig.until_counted(JOBS_ENDED, || call.ok("done"));
     rig.follow(redirect).assert_ok("done");
     rig.proxy.stopped();
 }

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
+use super::metrics::RELOADS_APPLIED;
 use super::steps::eventually;
 use super::{Client, Message, Proxy, get, post};
 
@@ -45,41 +46,51 @@ impl Proxy {
         self.admin(post(&format!("/jobs/{job}/cancel"), ""))
     }
 
-    /// The value of a series, named without its prefix.
+    /// Runs `action`, and waits until `/jobs` shows another job that awaits its callback.
     #[track_caller]
-    pub fn metric(&self, series: &str) -> Option<f64> {
-        let text = self.admin(get("/metrics")).assert_status(200).text();
-        let start = format!("longhold_{series} ");
-        text.lines()
-            .find_map(|line| line.strip_prefix(&start)?.parse().ok())
-    }
-
-    /// A count may rise just after the response that it counts.
-    #[track_caller]
-    pub fn await_metric(&self, series: &str, value: u32) {
-        eventually(&format!("{series} is {value}"), || {
-            self.metric(series) == Some(value.into())
+    pub fn until_awaiting_callback(&self, action: impl FnOnce()) {
+        let awaiting = || {
+            let jobs = self.listed("state=awaiting_callback&limit=1000");
+            Vec::from_iter(jobs.iter().map(|job| job["job"].as_u64()))
+        };
+        let before = awaiting();
+        action();
+        eventually("another job awaits its callback", || {
+            awaiting().iter().any(|job| !before.contains(job))
         });
     }
 
-    /// Changes the config file, and returns the last line that the reload logs.
-    #[track_caller]
-    pub fn try_reload(&self, edit: impl FnOnce(String) -> String) -> String {
+    /// Changes the config file and sends SIGHUP, without waiting for the outcome.
+    pub fn begin_reload(&self, edit: impl FnOnce(String) -> String) {
         let file = self.directory().join("longhold.toml");
         fs::write(&file, edit(fs::read_to_string(&file).unwrap())).unwrap();
-        let before = self.count_logged("reloaded");
         self.signal(Signal::SIGHUP);
+    }
+
+    /// Changes the config file, and returns whether the reload was applied.
+    #[track_caller]
+    pub fn try_reload(&self, edit: impl FnOnce(String) -> String) -> bool {
+        let applied = self.total(RELOADS_APPLIED);
+        self.until_counted("reloads_total", || self.begin_reload(edit));
+        self.total(RELOADS_APPLIED) > applied
+    }
+
+    /// Like [`Proxy::try_reload`], for a test of what a reload logs. Returns the reload's last line.
+    #[track_caller]
+    pub fn logged_reload(&self, edit: impl FnOnce(String) -> String) -> String {
+        let before = self.count_logged("reloaded");
+        self.begin_reload(edit);
         self.wait_for_nth_log(before + 1, "reloaded")
     }
 
     /// Reloads with `new` in the place of `old`.
     #[track_caller]
     pub fn reload(&self, old: &str, new: &str) {
-        let outcome = self.try_reload(|text| {
+        let is_applied = self.try_reload(|text| {
             assert!(text.contains(old), "{old:?} should be in {text}");
             text.replacen(old, new, 1)
         });
-        assert!(outcome.contains("reloaded the config"), "{outcome}");
+        assert!(is_applied, "the config with {new:?} should be applied");
     }
 }
 

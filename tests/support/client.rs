@@ -1,7 +1,7 @@
 //! One client connection. Sending and reading are separate steps, so a test can act between them.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::ops::{Deref, DerefMut};
 
 use socket2::{Domain, Socket, Type};
@@ -13,6 +13,11 @@ pub struct Client(pub(super) Wire);
 impl Client {
     pub fn connect(server: SocketAddr) -> Self {
         Self::connect_with(server, |_| {})
+    }
+
+    /// For a server that may have exited.
+    pub fn try_connect(server: SocketAddr) -> io::Result<Self> {
+        Ok(Self(Wire::plain(TcpStream::connect(server)?)))
     }
 
     /// Connects from another loopback address, which makes this another caller.

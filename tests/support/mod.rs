@@ -1,7 +1,8 @@
 //! The harness of the black-box tests: the real binary, a scripted upstream and a raw client.
 //!
 //! Everything is blocking and speaks HTTP/1.1 by hand, so that a test sees the exact bytes and decides
-//! the order of events itself.
+//! the order of events itself. A test waits on what a user can see: a response, a call at the upstream,
+//! a metric or `/jobs`. It reads the log only if the log is its subject, or if nothing else shows the event.
 //!
 //! ```ignore
 //! let upstream = Upstream::start();
@@ -23,6 +24,7 @@ pub mod http2;
 pub mod jobs;
 mod journal;
 mod message;
+pub mod metrics;
 pub mod nodes;
 mod proxy;
 pub mod redis;

@@ -64,12 +64,18 @@ impl Cluster {
     /// Kills Redis, and waits until each of `nodes` knows.
     #[track_caller]
     pub fn lose_redis(&self, nodes: &[&Proxy]) {
-        all_log(nodes, "the store is down", || self.redis.kill());
+        self.redis.kill();
+        for node in nodes {
+            node.await_store_down();
+        }
     }
 
     #[track_caller]
     pub fn restore_redis(&self, nodes: &[&Proxy]) {
-        all_log(nodes, "the store is back", || self.redis.restart());
+        self.redis.restart();
+        for node in nodes {
+            node.await_store_up();
+        }
     }
 
     /// The names of the keys, without their prefix.
@@ -94,15 +100,5 @@ impl Cluster {
             });
         }));
         assert!(waited.is_ok(), "left over: {keys:?}");
-    }
-}
-
-/// Runs `action`, and waits for the line with `text` that it makes each node log.
-#[track_caller]
-pub fn all_log(nodes: &[&Proxy], text: &str, action: impl FnOnce()) {
-    let before: Vec<_> = nodes.iter().map(|node| node.count_logged(text)).collect();
-    action();
-    for (node, count) in nodes.iter().zip(before) {
-        node.wait_for_nth_log(count + 1, text);
     }
 }

@@ -17,6 +17,7 @@ use tempfile::TempDir;
 
 use super::journal::Journal;
 use super::redis::Redis;
+use super::steps::eventually;
 use super::stores;
 use super::{Client, Message, PATIENCE, Upstream, get};
 
@@ -60,8 +61,8 @@ struct Process {
     child: Child,
     stdout: Journal<String>,
     stderr: Journal<String>,
-    /// Our own way into the log's pipe, for bookmarks. It closes when the child ends.
-    pen: Arc<Mutex<Option<PipeWriter>>>,
+    /// The harness's own end of the log's pipe, for writing bookmarks. `None` once the child has exited.
+    log_writer: Arc<Mutex<Option<PipeWriter>>>,
     readers: Vec<JoinHandle<()>>,
 }
 
@@ -77,14 +78,27 @@ impl Launch {
         .args(arguments)
     }
 
-    /// `serve` on a free port before the upstream at `url`, logging at debug level.
+    /// `serve` on a free port before the upstream at `url`. It gets an admin listener, unless `config`
+    /// has its own.
     pub fn serve(url: &str, config: &str) -> Self {
         let (config, redis) = stores::provide(config);
         let config = format!("listen = '127.0.0.1:0'\nupstream = '{url}'\n{config}\n");
         let launch = Self::new(&["serve", "--config", "longhold.toml"]);
-        Self { redis, ..launch }
-            .file("longhold.toml", config)
-            .env("LONGHOLD_LOG", "debug")
+        let launch = Self { redis, ..launch }.file("longhold.toml", &config);
+        match config.contains("[admin]") {
+            true => launch,
+            false => launch.with_admin(),
+        }
+    }
+
+    /// Turns on the admin listener, which most of the harness's waits need.
+    pub fn with_admin(self) -> Self {
+        self.env("LONGHOLD_ADMIN_LISTEN", "127.0.0.1:0")
+    }
+
+    /// Logs at debug level, for a test of what the log must never hold.
+    pub fn verbose(self) -> Self {
+        self.env("LONGHOLD_LOG", "debug")
     }
 
     pub fn args(mut self, arguments: &[&str]) -> Self {
@@ -157,7 +171,7 @@ impl Launch {
                 command.env_remove(name);
             }
         }
-        let (log, pen) = io::pipe().unwrap();
+        let (log, log_writer) = io::pipe().unwrap();
         let mut child = command
             .args(&self.arguments)
             .env("TMPDIR", self.directory.path())
@@ -166,21 +180,21 @@ impl Launch {
             .envs(self.variables.iter().cloned())
             .current_dir(self.directory.path())
             .stdout(Stdio::piped())
-            .stderr(pen.try_clone().unwrap())
+            .stderr(log_writer.try_clone().unwrap())
             .spawn()
             .unwrap();
         let (stdout, stderr) = (Journal::new(), Journal::new());
-        let pen = Arc::new(Mutex::new(Some(pen)));
-        let (output, our_pen) = (child.stdout.take().unwrap(), pen.clone());
+        let log_writer = Arc::new(Mutex::new(Some(log_writer)));
+        let (output, shared_writer) = (child.stdout.take().unwrap(), log_writer.clone());
         let readers = vec![
-            stdout.record(output, move || *our_pen.lock() = None),
+            stdout.record(output, move || *shared_writer.lock() = None),
             stderr.record(log, || ()),
         ];
         Process {
             child,
             stdout,
             stderr,
-            pen,
+            log_writer,
             readers,
         }
     }
@@ -208,11 +222,18 @@ impl Proxy {
         kill(Pid::from_raw(self.pid().cast_signed()), signal).unwrap();
     }
 
-    /// Sends SIGTERM and waits until it has been acted on.
+    /// Sends SIGTERM, and waits until `/readyz` says 503 or the process has exited.
     #[track_caller]
     pub fn drain(&self) {
+        let admin = self.admin_address();
         self.signal(Signal::SIGTERM);
-        self.wait_for_log("draining");
+        eventually("the process drains", || {
+            let has_exited = self.process.log_writer.lock().is_none();
+            has_exited
+                || Client::try_connect(admin)
+                    .and_then(|mut it| it.try_fetch(get("/readyz").replacing("Host", admin)))
+                    .is_ok_and(|response| response.status() == 503)
+        });
     }
 
     /// Waits for the process to end by itself, with success, and keeps its files.
@@ -303,10 +324,12 @@ impl Proxy {
             log.iter().filter(|line| line.contains(text)).count()
         };
         // Once a bookmark has come through the pipe, so has everything written before it.
-        let mut pen = self.process.pen.lock();
-        let pen = pen.as_mut().expect("longhold should be running");
+        let mut log_writer = self.process.log_writer.lock();
+        let log_writer = log_writer.as_mut().expect("longhold should be running");
         let bookmarks = count(BOOKMARK);
-        pen.write_all(format!("{BOOKMARK}\n").as_bytes()).unwrap();
+        log_writer
+            .write_all(format!("{BOOKMARK}\n").as_bytes())
+            .unwrap();
         self.wait_for_nth_log(bookmarks + 1, BOOKMARK);
         count(text)
     }

@@ -2,7 +2,8 @@
 
 use std::ops::Deref;
 
-use crate::support::{Call, Client, Message, Proxy, Upstream, get, reply};
+use crate::support::metrics::{ADMITTED, HANG_UPS, HOLDS, JOBS_ENDED};
+use crate::support::{Call, Client, Launch, Message, Proxy, Upstream, get, reply};
 
 pub const MIB: usize = 1 << 20;
 
@@ -15,6 +16,13 @@ impl Rig {
     pub fn new(config: &str) -> Self {
         let upstream = Upstream::start();
         let proxy = Proxy::start(&upstream, config);
+        Self { proxy, upstream }
+    }
+
+    /// Logs at debug level, for a test of what the log must never hold.
+    pub fn verbose(config: &str) -> Self {
+        let upstream = Upstream::start();
+        let proxy = Launch::serve(&upstream.url(), config).verbose().start();
         Self { proxy, upstream }
     }
 
@@ -66,7 +74,7 @@ impl Rig {
     #[track_caller]
     pub fn uncollected(&self, request: Message, answer: Message) -> Message {
         let (redirect, call) = self.detach(request);
-        self.until_logged("job ended", || call.answer(answer));
+        self.until_counted(JOBS_ENDED, || call.answer(answer));
         redirect
     }
 
@@ -193,21 +201,21 @@ impl Proxy {
 
     #[track_caller]
     pub fn admit_on(&self, mut client: Client, request: Message) -> Client {
-        self.until_logged("request admitted", || client.write(request.bytes()));
+        self.until_counted(ADMITTED, || client.write(request.bytes()));
         client
     }
 
-    /// Sends a request and waits until it is in a long wait. Earlier requests must be held or answered
-    /// already, or their log line could be taken for its own.
+    /// Sends a request and waits until it is held. Earlier requests must be held or answered already,
+    /// or the start of their hold could be taken for this one's.
     #[track_caller]
     pub fn hold(&self, request: Message) -> Client {
-        self.until_logged("request held", || self.send(request))
+        self.until_counted(HOLDS, || self.send(request))
     }
 
     /// Closes a held connection and waits until the proxy has noticed.
     #[track_caller]
     pub fn leave(&self, client: Client) {
-        self.until_logged("client left", || drop(client));
+        self.until_counted(HANG_UPS, || drop(client));
     }
 
     /// Takes `count` hops that must each lead to another.

@@ -20,13 +20,18 @@ pub fn session(sid: &str) -> Message {
     reply(200, sid).with("Set-Cookie", format!("sid={sid}; Path=/"))
 }
 
-/// Polls for a state that no event announces, such as that of a file.
+const FIRST_POLL_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_POLL_PAUSE: Duration = Duration::from_millis(25);
+
+/// Polls for a state that no event announces, such as that of a metric or a file.
 #[track_caller]
 pub fn eventually(expectation: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
+    let mut pause = FIRST_POLL_PAUSE;
     while !holds() {
         assert!(Instant::now() < deadline, "in the end, {expectation}");
-        thread::sleep(Duration::from_millis(25));
+        thread::sleep(pause);
+        pause = (pause * 2).min(LONGEST_POLL_PAUSE);
     }
 }
 
@@ -81,16 +86,16 @@ impl Rig {
     /// Makes every write fail, and has the proxy find that out with a job for `/probe`.
     #[track_caller]
     pub fn fill_disk(&self) {
-        let client = self.until_logged("store is down", || {
-            self.limit_files_to(0);
-            self.send(get("/probe"))
-        });
+        self.limit_files_to(0);
+        let client = self.send(get("/probe"));
+        self.await_store_down();
         assert_answered(client, self.upstream.call_to("/probe"), "with no id");
     }
 
     #[track_caller]
     pub fn free_disk(&self) {
-        self.until_logged("store is back", || self.limit_files_to(INFINITY));
+        self.limit_files_to(INFINITY);
+        self.await_store_up();
     }
 }
 

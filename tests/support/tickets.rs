@@ -136,7 +136,7 @@ impl Rig {
     #[track_caller]
     pub fn acknowledge(&self, call: Call) -> Message {
         let seen = call.request.clone();
-        self.until_logged("awaiting callback", || call.answer(reply(202, "noted")));
+        self.until_awaiting_callback(|| call.answer(reply(202, "noted")));
         seen
     }
 
