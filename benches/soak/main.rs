@@ -1,7 +1,7 @@
 //! Runs mixed traffic against the real binary on each store, then looks at what is left behind.
 //!
 //! `cargo bench --bench soak -- [STORE...] [DURATION] [PACE%] [tls|plain]`. The method is in
-//! docs/soak.md. Linux only.
+//! docs/soak.md. Linux only. Under `cargo test` this program makes a smoke run instead.
 
 mod answer;
 mod client;
@@ -26,13 +26,19 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use tokio::task::JoinHandle;
 
+use report::Column;
 use run::Plan;
 use store::Store;
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(600);
 /// Time for every kind of traffic and of reload to have its turn.
 const SHORTEST: Duration = Duration::from_secs(30);
+/// Flags of the usual test harness, whose values must not be taken for filters.
+const FLAGS_WITH_A_VALUE: [&str; 4] = ["--test-threads", "--skip", "--color", "--format"];
+
+type Run = (Store, JoinHandle<Result<Column>>);
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
@@ -44,30 +50,56 @@ async fn main() -> ExitCode {
 }
 
 async fn soak() -> Result<()> {
-    let (flags, words): (Vec<_>, Vec<_>) = std::env::args()
-        .skip(1)
-        .partition(|argument| argument.starts_with('-'));
-    // `cargo test` starts this program too, but without the flag.
-    if !flags.iter().any(|flag| flag == "--bench") {
-        return Ok(());
+    let (mut flags, mut words) = (Vec::new(), Vec::new());
+    let mut arguments = std::env::args().skip(1);
+    while let Some(argument) = arguments.next() {
+        if FLAGS_WITH_A_VALUE.contains(&argument.as_str()) {
+            arguments.next();
+        } else if argument.starts_with('-') {
+            flags.push(argument);
+        } else {
+            words.push(argument);
+        }
     }
-    let plans = plans(&words)?;
-    rlimit::increase_nofile_limit(1 << 16)?;
+    // Cargo passes `--bench` to a benchmark, and not to a test.
+    let runs: Vec<Run> = if flags.iter().any(|flag| flag == "--bench") {
+        rlimit::increase_nofile_limit(1 << 16)?;
+        let start = |plan: Plan| (plan.store, tokio::spawn(run::soak(plan)));
+        plans(&words)?.into_iter().map(start).collect()
+    } else {
+        let start = |store| (store, tokio::spawn(run::smoke(store)));
+        smoke_stores(&flags, &words).map(start).collect()
+    };
+    judge(runs).await
+}
 
-    let start = |&plan: &Plan| (plan, tokio::spawn(run::soak(plan)));
+/// The stores that the arguments of `cargo test` select. Like every test that needs `redis-server`,
+/// the run on Redis counts as ignored.
+fn smoke_stores(flags: &[String], filters: &[String]) -> impl Iterator<Item = Store> {
+    let has = move |flag| flags.iter().any(|it| it == flag);
+    Store::ALL.into_iter().filter(move |&store| {
+        let name = format!("soak::{}", store.name());
+        let is_named = filters.is_empty() || filters.iter().any(|it| name.contains(it));
+        let is_due = has("--include-ignored") || has("--ignored") == (store == Store::Redis);
+        is_named && is_due && !has("--list")
+    })
+}
+
+/// Prints the table once every run has ended, and fails if any check did.
+async fn judge(runs: Vec<Run>) -> Result<()> {
     let mut columns = Vec::new();
     let mut failed = Vec::new();
-    for (plan, running) in plans.iter().map(start).collect::<Vec<_>>() {
+    for (store, running) in runs {
         match running.await.unwrap_or_else(|panic| Err(panic.into())) {
             Ok(column) => {
                 if !column.has_passed() {
-                    failed.push(plan.store.name());
+                    failed.push(store.name());
                 }
                 columns.push(column);
             }
             Err(error) => {
-                eprintln!("{}: the run broke off: {error:#}", plan.store.name());
-                failed.push(plan.store.name());
+                eprintln!("{}: the run broke off: {error:#}", store.name());
+                failed.push(store.name());
             }
         }
     }
@@ -98,7 +130,7 @@ fn plans(words: &[String]) -> Result<Vec<Plan>> {
         store,
         duration,
         pace,
-        has_tls: tls.unwrap_or(store == Store::Sqlite),
+        has_tls: tls.unwrap_or(store.has_tls_by_default()),
     };
     Ok(Store::ALL.into_iter().filter(is_chosen).map(plan).collect())
 }

@@ -11,13 +11,12 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::client::Protocol;
 use crate::config::Editions;
 use crate::origin::SERVED_BY;
+use crate::support::metrics::{RELOADS_APPLIED, RELOADS_REFUSED};
 use crate::support::{PATIENCE, Proxy};
 use crate::traffic::{Stage, Visit};
 
 const PAUSE: Duration = Duration::from_secs(3);
 const ONE_BAD_IN: usize = 4;
-const APPLIED: &str = "reloaded the config";
-pub const REFUSED: &str = "the config was not reloaded, and the old one stays";
 
 #[derive(Default)]
 pub struct Reloads {
@@ -36,31 +35,48 @@ impl Reloads {
         let mut reloads = Self::default();
         while Instant::now() + PAUSE < end && !stage.tally.has_seen_enough() {
             sleep(PAUSE).await;
-            let reload = async {
-                reloads.next(proxy.clone(), editions).await?;
-                let check = timeout(PATIENCE, reloads.check(editions, stage));
-                check.await.context("no answer")?
-            };
-            if let Err(error) = reload.await {
-                stage.tally.fault(format!("a reload: {error:#}"));
+            if !reloads.reload_and_check(proxy, editions, stage).await {
                 break;
             }
         }
         reloads
     }
 
-    async fn next(&mut self, proxy: Arc<Proxy>, editions: &Editions) -> Result<()> {
+    /// Reloads with no pause, up to and including the first bad file.
+    pub async fn one_round(proxy: &Arc<Proxy>, editions: &Editions, stage: &Arc<Stage>) -> Self {
+        let mut reloads = Self::default();
+        while reloads.refused == 0 && reloads.reload_and_check(proxy, editions, stage).await {}
+        reloads
+    }
+
+    /// Returns false after recording a fault.
+    async fn reload_and_check(
+        &mut self,
+        proxy: &Arc<Proxy>,
+        editions: &Editions,
+        stage: &Arc<Stage>,
+    ) -> bool {
+        let checked = async {
+            self.reload(proxy.clone(), editions).await?;
+            let check = timeout(PATIENCE, self.check(editions, stage));
+            check.await.context("no answer")?
+        };
+        let record = |error: &_| stage.tally.fault(format!("a reload: {error:#}"));
+        checked.await.inspect_err(record).is_ok()
+    }
+
+    async fn reload(&mut self, proxy: Arc<Proxy>, editions: &Editions) -> Result<()> {
         let edition = self.applied + 1;
-        let (count, line) = if (edition + self.refused).is_multiple_of(ONE_BAD_IN) {
+        let (count, series) = if (edition + self.refused).is_multiple_of(ONE_BAD_IN) {
             editions.write_bad(edition, self.refused, proxy.directory())?;
-            (&mut self.refused, REFUSED)
+            (&mut self.refused, RELOADS_REFUSED)
         } else {
             editions.write(edition, proxy.directory())?;
-            (&mut self.applied, APPLIED)
+            (&mut self.applied, RELOADS_APPLIED)
         };
         proxy.signal(Signal::SIGHUP);
         let nth = *count + 1;
-        spawn_blocking(move || proxy.wait_for_nth_log(nth, line)).await?;
+        spawn_blocking(move || proxy.await_at_least(series, nth)).await?;
         *count = nth;
         Ok(())
     }

@@ -1,6 +1,5 @@
 //! One store's run: start longhold, send the traffic, wait for quiet, and judge.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -12,36 +11,67 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 use crate::config::{self, Editions};
 use crate::memory::{Samples, resident_mib};
 use crate::origin::Origin;
-use crate::reloads::{REFUSED, Reloads};
+use crate::reloads::Reloads;
 use crate::report::{Cell, Column};
 use crate::residue::Residue;
-use crate::store::Store;
+use crate::store::{OpenStore, Store};
 use crate::support::{Launch, Proxy};
 use crate::tally::Tally;
 use crate::traffic::{self, Stage};
 
-/// Out of step with the traffic, so that it does not always meet the same phase.
+/// Not a whole second, so that samples do not always meet the same phase of the traffic.
 const LOOK_EVERY: Duration = Duration::from_millis(1013);
 
 #[derive(Clone, Copy)]
 pub struct Plan {
     pub store: Store,
     pub duration: Duration,
-    /// In percent of the usual.
+    /// A percentage of the usual rate of visits.
     pub pace: u32,
     pub has_tls: bool,
 }
 
-pub async fn soak(plan: Plan) -> Result<Column> {
-    let tally = Arc::new(Tally::new(plan.store.name()));
-    let origin = Origin::new(tally.clone());
-    let origins = [origin.listen().await?, origin.listen().await?];
-    let store = block_in_place(|| plan.store.open());
-    let editions = Editions::new(store.setting(), origins, plan.has_tls)?;
-    let (proxy, admin) = block_in_place(|| start(&editions))?;
-    let mut residue = Residue::new(&proxy, &store, admin).await?;
+/// A running longhold, with its store and its upstream.
+struct Setup {
+    proxy: Arc<Proxy>,
+    store: OpenStore,
+    editions: Editions,
+    stage: Arc<Stage>,
+    tally: Arc<Tally>,
+}
 
-    let stage = Stage::new(proxy.address, admin, &editions.trusted(), origin, &tally);
+impl Setup {
+    async fn new(store: Store, has_tls: bool) -> Result<Self> {
+        let tally = Arc::new(Tally::new(store.name()));
+        let origin = Origin::new(tally.clone());
+        let origins = [origin.listen().await?, origin.listen().await?];
+        let store = block_in_place(|| store.open());
+        let editions = Editions::new(store.setting(), origins, has_tls)?;
+        let launch = Launch::new(&["serve", "--config", config::FILE]);
+        editions.write(0, launch.directory())?;
+        let proxy = Arc::new(block_in_place(|| launch.start()));
+        let admin = proxy.admin_address();
+        let stage = Stage::new(proxy.address, admin, &editions.trusted(), origin, &tally);
+        Ok(Self {
+            proxy,
+            store,
+            editions,
+            stage,
+            tally,
+        })
+    }
+}
+
+pub async fn soak(plan: Plan) -> Result<Column> {
+    let Setup {
+        proxy,
+        store,
+        editions,
+        stage,
+        tally,
+    } = Setup::new(plan.store, plan.has_tls).await?;
+    let mut residue = Residue::new(&proxy, &store, proxy.admin_address()).await?;
+
     let end = Instant::now() + plan.duration;
     let ((), reloads, memory) = tokio::join!(
         traffic::until(end, plan.pace, &stage),
@@ -54,13 +84,7 @@ pub async fn soak(plan: Plan) -> Result<Column> {
     let left: Vec<Cell> = residue.cells().collect();
     let resident = resident_mib(proxy.pid());
 
-    // Before any error is returned, since the log may explain it.
-    let proxy = Arc::into_inner(proxy).context("longhold is still in use")?;
-    let complaints = complaints(&block_in_place(|| proxy.stop()), &tally);
-
     let requests = tally.requests.load(Relaxed);
-    let none = |row, count: usize| Cell::check(row, count, count == 0);
-    let some = |row, count: usize| Cell::check(row, count, count > 0);
     let mut cells = vec![
         Cell::fact("traffic for", humantime::format_duration(plan.duration)),
         Cell::fact("pace", format!("{}%", plan.pace)),
@@ -69,13 +93,9 @@ pub async fn soak(plan: Plan) -> Result<Column> {
             "the driver's worst lag, ms",
             tally.worst_lag_ms.load(Relaxed),
         ),
-        none("wrong or lost answers", tally.faults.load(Relaxed)),
-        some("writes at the upstream", tally.writes.load(Relaxed)),
-        none("writes sent again", tally.repeated_writes.load(Relaxed)),
-        some("reloads applied", reloads.applied),
-        some("bad files refused", reloads.refused),
-        none("unexpected lines in the log", complaints),
     ];
+    // The log is read before any error is returned, since it may explain the error.
+    cells.extend(stop_and_check(proxy, &reloads, &tally)?);
     cells.extend(left);
     cells.push(Cell::fact("seconds waited for that", settled?.as_secs()));
     cells.extend(memory?.cells(plan.duration, requests));
@@ -84,26 +104,50 @@ pub async fn soak(plan: Plan) -> Result<Column> {
         format!("{:.1}", resident?),
     ));
     cells.extend(traffic::cells(&tally));
+    let heading = heading(plan.store, plan.has_tls);
+    Ok(Column { heading, cells })
+}
 
-    let tls = if plan.has_tls { ", TLS" } else { "" };
+/// One visit of each kind on each protocol, beside a round of reloads. Only answers, calls and the
+/// log are checked, so a slow machine cannot fail it.
+pub async fn smoke(store: Store) -> Result<Column> {
+    let has_tls = store.has_tls_by_default();
+    let setup = Setup::new(store, has_tls).await?;
+    let ((), reloads) = tokio::join!(
+        traffic::once_each(&setup.stage),
+        Reloads::one_round(&setup.proxy, &setup.editions, &setup.stage),
+    );
+    let requests = setup.tally.requests.load(Relaxed);
+    let mut cells = vec![Cell::fact("requests", requests)];
+    cells.extend(stop_and_check(setup.proxy, &reloads, &setup.tally)?);
+    let heading = heading(store, has_tls);
+    Ok(Column { heading, cells })
+}
+
+/// Stops longhold, and makes the checks of answers, writes, reloads and the log.
+fn stop_and_check(proxy: Arc<Proxy>, reloads: &Reloads, tally: &Tally) -> Result<[Cell; 6]> {
+    let proxy = Arc::into_inner(proxy).context("longhold is still in use")?;
+    let complaints = complaints(&block_in_place(|| proxy.stop()), tally);
+    let none = |row, count: usize| Cell::check(row, count, count == 0);
+    let some = |row, count: usize| Cell::check(row, count, count > 0);
+    Ok([
+        none("wrong or lost answers", tally.faults.load(Relaxed)),
+        some("writes at the upstream", tally.writes.load(Relaxed)),
+        none("writes sent again", tally.repeated_writes.load(Relaxed)),
+        some("reloads applied", reloads.applied),
+        some("bad files refused", reloads.refused),
+        none("unexpected lines in the log", complaints),
+    ])
+}
+
+fn heading(store: Store, has_tls: bool) -> String {
+    let tls = if has_tls { ", TLS" } else { "" };
     let build = if cfg!(debug_assertions) {
         ", debug"
     } else {
         ""
     };
-    let heading = format!("{}{tls}{build}", plan.store.name());
-    Ok(Column { heading, cells })
-}
-
-/// Also returns the address of the admin listener.
-fn start(editions: &Editions) -> Result<(Arc<Proxy>, SocketAddr)> {
-    const ADMIN: &str = "the admin listener is at http://";
-    let launch = Launch::new(&["serve", "--config", config::FILE]);
-    editions.write(0, launch.directory())?;
-    let proxy = launch.start();
-    let line = proxy.wait_for_log(ADMIN);
-    let admin = line.rsplit(ADMIN).next().unwrap_or_default().parse()?;
-    Ok((proxy.into(), admin))
+    format!("{}{tls}{build}", store.name())
 }
 
 async fn watch(
@@ -133,7 +177,7 @@ async fn watch(
 fn complaints(log: &str, tally: &Tally) -> usize {
     let expected = [
         " INFO ",
-        REFUSED,
+        "the config was not reloaded",
         config::FILE,
         "/Close/",
         "/Cut/",

@@ -34,6 +34,10 @@ impl Store {
         }
     }
 
+    pub fn has_tls_by_default(self) -> bool {
+        self == Self::Sqlite
+    }
+
     pub fn open(self) -> OpenStore {
         match self {
             Self::Memory => OpenStore::Memory,
@@ -53,7 +57,7 @@ impl OpenStore {
         }
     }
 
-    /// Rows by table, or keys by their first word, less those that are meant to last.
+    /// Rows by table, or keys by their first word, without those that are meant to last.
     pub fn records(&self, directory: &Path) -> Result<Option<BTreeMap<String, u64>>> {
         let mut records = BTreeMap::new();
         match self {

@@ -25,9 +25,9 @@ pub use visit::{Stage, Visit};
 const MIB: usize = 1 << 20;
 /// A visit that takes longer has lost its answer.
 const LONGEST_VISIT: Duration = Duration::from_secs(60);
-/// Of one kind at once. It bounds the driver when longhold falls behind.
+/// The most visits of one kind at once, which bounds the driver when longhold falls behind.
 const MOST_VISITS: usize = 500;
-/// A low pace still gives the rare kinds their turns.
+/// The longest time between two visits of a kind, so that rare kinds still run at a low pace.
 const LONGEST_PERIOD: Duration = Duration::from_millis(7500);
 
 const BOTH: &[Protocol] = &[Http1, Http2];
@@ -35,7 +35,7 @@ const BOTH: &[Protocol] = &[Http1, Http2];
 struct Kind {
     name: &'static str,
     per_minute: u32,
-    /// They take turns.
+    /// Successive visits take these in turn.
     protocols: &'static [Protocol],
     run: fn(Visit) -> BoxFuture<'static, Result<()>>,
 }
@@ -51,7 +51,8 @@ macro_rules! kinds {
     };
 }
 
-const KINDS: &[Kind] = kinds! {
+/// These end as soon as the upstream has answered.
+const PROMPT_KINDS: &[Kind] = kinds! {
     "quick reads", 6000, BOTH, calls::quick_read;
     "quick writes", 2400, BOTH, calls::quick_write;
     "chains of several hops", 300, BOTH, calls::chain;
@@ -75,29 +76,51 @@ const KINDS: &[Kind] = kinds! {
     "clients that leave while held", 120, BOTH, unruly::leave_while_held;
     "clients that leave in a download", 30, BOTH, unruly::leave_in_download;
     "clients that never follow", 120, BOTH, unruly::never_follow;
-    "stalled heads", 30, &[Http1], unruly::stall_in_head;
-    "stalled uploads", 20, BOTH, unruly::stall_in_upload;
-    "stalled downloads", 8, BOTH, unruly::stall_in_download;
     "upstreams that close", 120, BOTH, faults::closed;
     "upstreams that cut a body", 60, BOTH, faults::cut;
     "upstreams that cut a stream", 60, BOTH, faults::cut_stream;
-    "upstreams that hang", 60, BOTH, faults::hung;
     "an operator's polls", 120, &[Http1], jobs::operator;
 };
+
+/// These last until one of longhold's timeouts has passed, which takes seconds.
+const TIMEOUT_KINDS: &[Kind] = kinds! {
+    "stalled heads", 30, &[Http1], unruly::stall_in_head;
+    "stalled uploads", 20, BOTH, unruly::stall_in_upload;
+    "stalled downloads", 8, BOTH, unruly::stall_in_download;
+    "upstreams that hang", 60, BOTH, faults::hung;
+};
+
+fn all_kinds() -> impl Iterator<Item = &'static Kind> {
+    PROMPT_KINDS.iter().chain(TIMEOUT_KINDS)
+}
 
 /// Returns once the last visit has ended.
 pub async fn until(end: Instant, percent: u32, stage: &Arc<Stage>) {
     let pace = |kind: &'static Kind| tokio::spawn(kind.pace(end, percent, stage.clone()));
-    for paced in join_all(KINDS.iter().map(pace)).await {
+    for paced in join_all(all_kinds().map(pace)).await {
         if let Err(panic) = paced {
             stage.tally.fault(panic.to_string());
         }
     }
 }
 
+/// Makes one visit of each prompt kind on each of its protocols, all at once.
+pub async fn once_each(stage: &Arc<Stage>) {
+    let visits = PROMPT_KINDS.iter().flat_map(|kind| {
+        kind.protocols.iter().enumerate().map(|(turn, &protocol)| {
+            kind.visit(
+                stage.clone(),
+                protocol,
+                format!("{}, visit {turn}", kind.name),
+            )
+        })
+    });
+    join_all(visits).await;
+}
+
 /// A kind that never succeeded on one of its protocols fails the run.
 pub fn cells(tally: &Tally) -> impl Iterator<Item = Cell> {
-    KINDS.iter().map(|kind| {
+    all_kinds().map(|kind| {
         let counts = || kind.protocols.iter().map(|&it| tally.visits(kind.name, it));
         let text: Vec<String> = counts().map(|count| count.to_string()).collect();
         Cell::check(kind.name, text.join(" + "), counts().all(|count| count > 0))
@@ -111,7 +134,7 @@ impl Kind {
         let mut visits = JoinSet::new();
         for (turn, &protocol) in (0..).zip(self.protocols.iter().cycle()) {
             let seed = format!("{}, visit {turn}", self.name);
-            // Anywhere in its period, so that the kinds meet in ever new ways.
+            // A visit starts anywhere in its period, so that the kinds overlap differently each time.
             let due = began + period * turn + period * seeded(&seed, 1000) as u32 / 1000;
             if due >= end || stage.tally.has_seen_enough() {
                 break;
