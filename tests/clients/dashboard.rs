@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::admin::{ADMIN, holds_id};
 use crate::support::rig::{Rig, assert_mentions};
-use crate::support::{Upstream, get, post, reply};
+use crate::support::{Upstream, get, post};
 use crate::tab::Tab;
 use crate::visit::page;
 
@@ -52,10 +52,8 @@ fn it_follows_the_queue_and_cancels_a_job() {
 
     rig.complete(call, first);
     rig.result(&joined).assert_ok("the result");
-    rig.uncollected(
-        get("/lost").with("User-Agent", "python-httpx/0.29"),
-        reply(200, "done"),
-    );
+    let (_never_followed, call) = rig.detach(get("/lost").with("User-Agent", "python-httpx/0.29"));
+    call.ok("done");
     tab.see("#saved:text-is('1')");
     assert_eq!(
         tab.see("#clients tr:has-text('httpx')")["text"],
