@@ -93,7 +93,7 @@ fn a_navigation_outlasts_the_nineteen_redirects_that_chromium_follows() {
     let mut visit = Visit::start();
     visit.tab.begin(json!(["open", visit.url(REPORT)]));
 
-    // One is kept in reserve, as a reload needs it.
+    // One redirect is kept in reserve, as a reload needs it.
     finish_on_the_progress_page(&mut visit, 18);
     visit.upstream.assert_calls(1);
 }

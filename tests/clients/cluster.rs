@@ -24,12 +24,12 @@ const FAULTS: usize = 18;
 struct Site {
     cluster: Cluster,
     nginx: Nginx,
-    endings: Mutex<Vec<Ending>>,
+    outcomes: Mutex<Vec<CurlOutcome>>,
 }
 
 /// What one run of curl saw.
 #[derive(Debug)]
-struct Ending {
+struct CurlOutcome {
     target: String,
     id: Option<String>,
     status: String,
@@ -48,7 +48,7 @@ fn work(call: Call) {
     call.ok(result);
 }
 
-fn curl(gateway: &str, number: usize) -> Ending {
+fn curl(gateway: &str, number: usize) -> CurlOutcome {
     let kind = ["read", "write", "keyed"][number % 3];
     let target = format!("/{kind}/{number}");
     let mut curl = Command::new(on_path("curl"));
@@ -73,7 +73,7 @@ fn curl(gateway: &str, number: usize) -> Ending {
     let [mut body, heads] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
     let status = body.split_off(body.len() - 3);
     let id = heads.split(['/', '?']).find(|word| word.starts_with("lh_"));
-    Ending {
+    CurlOutcome {
         target,
         id: id.map(String::from),
         status: if output.status.success() {
@@ -95,12 +95,12 @@ impl Site {
         let launch = || cluster.launch(&config).socket_activated().start();
         let nodes: Vec<_> = (0..3).map(|_| launch()).collect();
         let nginx = Nginx::before_all(&nodes.iter().map(Proxy::url).collect::<Vec<_>>());
-        let endings = Mutex::default();
+        let outcomes = Mutex::default();
         (
             Site {
                 cluster,
                 nginx,
-                endings,
+                outcomes,
             },
             nodes,
         )
@@ -109,13 +109,13 @@ impl Site {
     /// Keeps the clients busy for as long as `faults` takes.
     fn under_load<T>(&self, faults: impl FnOnce() -> T) -> T {
         let (is_over, count) = (AtomicBool::new(false), AtomicUsize::new(0));
-        let (gateway, endings) = (&self.nginx.url, &self.endings);
+        let (gateway, outcomes) = (&self.nginx.url, &self.outcomes);
         thread::scope(|scope| {
             for _ in 0..CLIENTS {
                 scope.spawn(|| {
                     for _ in (0..MOST_REQUESTS).take_while(|_| !is_over.load(Ordering::Relaxed)) {
-                        let ending = curl(gateway, count.fetch_add(1, Ordering::Relaxed));
-                        endings.lock().push(ending);
+                        let outcome = curl(gateway, count.fetch_add(1, Ordering::Relaxed));
+                        outcomes.lock().push(outcome);
                     }
                 });
             }
@@ -127,8 +127,10 @@ impl Site {
 
     #[track_caller]
     fn await_endings(&self, more: usize) {
-        let wanted = self.endings.lock().len() + more;
-        eventually("the clients get on", || self.endings.lock().len() >= wanted);
+        let wanted = self.outcomes.lock().len() + more;
+        eventually("the clients get on", || {
+            self.outcomes.lock().len() >= wanted
+        });
     }
 
     #[track_caller]
@@ -192,33 +194,33 @@ fn every_id_ends_and_no_write_is_repeated_while_nodes_and_redis_fail() {
         nodes
     });
 
-    let (endings, mut interrupted) = (site.endings.lock(), 0);
-    for ending in endings.iter() {
+    let (outcomes, mut interrupted) = (site.outcomes.lock(), 0);
+    for outcome in outcomes.iter() {
         let (result, is_write) = (
-            result_of(&ending.target),
-            !ending.target.starts_with("/read"),
+            result_of(&outcome.target),
+            !outcome.target.starts_with("/read"),
         );
-        let is_ours = ending.body.contains(r#""code":"#);
-        match &*ending.status {
+        let is_ours = outcome.body.contains(r#""code":"#);
+        match &*outcome.status {
             "200" => assert!(
-                ending.body == result,
+                outcome.body == result,
                 "the wrong result for {}",
-                ending.target
+                outcome.target
             ),
             "502" if is_ours => assert!(
-                ending.body.contains("interrupted") || ending.id.is_none(),
-                "{ending:?}"
+                outcome.body.contains("interrupted") || outcome.id.is_none(),
+                "{outcome:?}"
             ),
-            "503" => assert!(ending.body.contains("store_unavailable"), "{ending:?}"),
-            // nginx's own word on a node that died with the request.
+            "503" => assert!(outcome.body.contains("store_unavailable"), "{outcome:?}"),
+            // nginx gives this answer itself when a node dies during the request.
             status => assert!(
                 matches!(status, "502" | "504" | "cut") && !is_ours,
-                "{ending:?}"
+                "{outcome:?}"
             ),
         }
-        let Some(id) = &ending.id else { continue };
+        let Some(id) = &outcome.id else { continue };
         let by_id = nodes[0].follow(nodes[0].fetch(get(&format!("/pending/{id}?n=1"))));
-        if by_id.status() == 200 || ending.status == "200" || !is_write {
+        if by_id.status() == 200 || outcome.status == "200" || !is_write {
             by_id.assert_ok(result);
         } else {
             by_id.assert_problem(502, "interrupted");
@@ -226,14 +228,14 @@ fn every_id_ends_and_no_write_is_repeated_while_nodes_and_redis_fail() {
         }
     }
     site.assert_no_write_twice();
-    let ids = endings.iter().filter(|it| it.id.is_some()).count();
-    let whole = endings.iter().filter(|it| it.status == "200").count();
+    let ids = outcomes.iter().filter(|it| it.id.is_some()).count();
+    let whole = outcomes.iter().filter(|it| it.status == "200").count();
     let figures = format!(
         "{FAULTS} faults, {} requests, {whole} answered, {ids} ids, {interrupted} interrupted",
-        endings.len()
+        outcomes.len()
     );
     println!("{figures}");
-    assert!(ids > FAULTS && whole * 2 > endings.len(), "{figures}");
+    assert!(ids > FAULTS && whole * 2 > outcomes.len(), "{figures}");
 }
 
 #[test]
@@ -250,12 +252,12 @@ fn a_rolling_restart_fails_no_job() {
         site.await_endings(8);
         nodes
     });
-    for ending in site.endings.lock().iter() {
-        assert_eq!(ending.status, "200", "{ending:?}");
+    for outcome in site.outcomes.lock().iter() {
+        assert_eq!(outcome.status, "200", "{outcome:?}");
         assert!(
-            ending.body == result_of(&ending.target),
+            outcome.body == result_of(&outcome.target),
             "the wrong result for {}",
-            ending.target
+            outcome.target
         );
     }
     site.assert_no_write_twice();

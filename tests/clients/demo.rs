@@ -9,7 +9,7 @@ use crate::support::{Launch, Proxy};
 use crate::tab::Tab;
 
 /// A command's output, with the statuses and the JSON bodies or events in it.
-struct Shown {
+struct CommandOutput {
     output: String,
     statuses: Vec<u16>,
     documents: Vec<Value>,
@@ -20,7 +20,7 @@ fn demo() -> Proxy {
 }
 
 /// Starts the demo and runs, in a shell, the first command that it prints with `text` in it.
-fn run_printed(text: &str) -> Shown {
+fn run_printed(text: &str) -> CommandOutput {
     on_path("curl");
     let demo = demo();
     let command = demo.wait_for_output(text);
@@ -29,14 +29,14 @@ fn run_printed(text: &str) -> Shown {
 
     let status = |line: &str| line.strip_prefix("HTTP/1.1 ")?[..3].parse().ok();
     let document = |line: &str| serde_json::from_str(line.trim_start_matches("data:")).ok();
-    Shown {
+    CommandOutput {
         statuses: output.lines().filter_map(status).collect(),
         documents: output.lines().filter_map(document).collect(),
         output,
     }
 }
 
-impl Shown {
+impl CommandOutput {
     /// Checks for one or more redirects of this kind, and then a 200.
     #[track_caller]
     fn assert_redirected(&self, redirect: u16) {

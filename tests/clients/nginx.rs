@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::program::{Program, on_path};
 
-/// Its `proxy_read_timeout`.
+/// nginx's `proxy_read_timeout`.
 pub const TIMEOUT_SECONDS: usize = 3;
 
 pub struct Nginx {

@@ -43,7 +43,7 @@ pub fn rewritten(original: &str, changes: &[(&str, &str)]) -> String {
 trait Gateway {
     fn from_recipe(backend: SocketAddr) -> Self;
     fn address(&self) -> SocketAddr;
-    /// Its output is its logs.
+    /// The gateway's process, which writes its logs to its output.
     fn process(&self) -> &Program;
 
     fn url(&self) -> String {

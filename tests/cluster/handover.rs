@@ -4,7 +4,7 @@ use crate::support::nodes::{Cluster, DETACHED};
 use crate::support::rig::assert_answered;
 use crate::support::{get, post};
 
-/// So long that only a handover can explain what follows.
+/// No lease lapses during a test, so a job can reach another node only by a handover.
 const LEASE: &str = "lease = '1h'";
 
 #[test]

@@ -104,7 +104,7 @@ fn a_late_result_is_ignored_once_another_attempt_was_claimed() {
     first.ok("late");
     a.signal(Signal::SIGCONT);
     a.wait_for_log("joining the store again");
-    // A job that the node has run since shows that it is back, and has had its say.
+    // Once the node has run a later job, it has rejoined and its earlier steps have reached Redis.
     let witness = a.promise(get("/witness"));
     cluster.upstream.call().echo();
     a.result(&witness).assert_ok("/witness");

@@ -146,7 +146,7 @@ fn a_write_whose_admission_is_in_doubt_is_refused_and_a_read_is_served() {
     );
     cluster.redis.resume();
     a.await_store_up();
-    // Its client has gone, so the node withdraws it.
+    // The write's client has gone, so the node withdraws the write.
     cluster.await_empty();
     cluster.upstream.assert_calls(1);
 }

@@ -25,7 +25,7 @@ fn half_done(method: &str, config: &str) -> (Rig, Ticket, Call) {
     eventually("the first part's response is stored", || {
         is_on_disk(rig.directory(), "kept")
     });
-    // The store is written in order, so this id vouches for everything before it.
+    // The store is written in order, so once this id is handed out, every earlier change is on disk.
     rig.tell(rig.accept(post("/bookmark", "")).cancel());
     (rig, ticket, second)
 }
@@ -161,7 +161,7 @@ fn a_job_that_awaits_its_callback_does_not_hold_up_a_shutdown() {
     let (ticket, seen) = rig.awaiting(post("/render", ""));
     let _watcher = rig.watch(&ticket);
     rig.drain();
-    let rig = rig.succeed();
+    let rig = rig.restart_after_exit();
     rig.assert_called_back(&ticket, seen.callback("film"));
     rig.upstream.assert_calls(1);
 }
@@ -211,7 +211,7 @@ fn a_shutdown_lets_a_batchs_running_write_end_and_leaves_the_rest_to_the_next_pr
     let (rig, ticket, second) = half_done("POST", "");
     rig.drain();
     second.echo();
-    let rig = rig.succeed();
+    let rig = rig.restart_after_exit();
     resume(&rig, &["/3", "/4"]);
     assert_eq!(rig.outcome(&ticket).column("status"), [200; 4]);
     rig.upstream.assert_calls(4);

@@ -22,7 +22,7 @@ const ONLY_ON_REDIS: [&str; 4] = [
 ];
 
 /// Requests whose responses are checked against the file.
-struct Tour {
+struct SpecCheck {
     document: Document,
     rig: Rig,
     exercised: RefCell<BTreeSet<String>>,
@@ -43,7 +43,7 @@ fn operations(document: &Document) -> impl Iterator<Item = (&String, &Value)> {
         .filter(|(_, operation)| operation.get("operationId").is_some())
 }
 
-impl Tour {
+impl SpecCheck {
     /// Sends a request that must get the response that the file lists as `"operationId status"`.
     #[track_caller]
     fn expect(&self, listed: &str, request: Message) -> Message {
@@ -260,27 +260,27 @@ fn real_responses_match_the_file_and_every_listed_one_is_exercised() {
          [[route]]\npath = '/impatient'\nmax_wait = '20ms'",
         by_header("/check") + &vendor("/json", "json:/ref", "header:X-Tracking")
     ));
-    let mut tour = Tour {
+    let mut spec = SpecCheck {
         document: document(),
         rig,
         exercised: Default::default(),
     };
-    tour.a_job_that_completes();
-    tour.jobs_that_fail();
-    tour.unknown_ids();
-    tour.callbacks();
-    tour.batches();
-    tour.other_answers_to_a_first_request();
-    tour.slow_batches();
-    tour.a_full_disk();
+    spec.a_job_that_completes();
+    spec.jobs_that_fail();
+    spec.unknown_ids();
+    spec.callbacks();
+    spec.batches();
+    spec.other_answers_to_a_first_request();
+    spec.slow_batches();
+    spec.a_full_disk();
 
     let mut unexercised = Vec::new();
-    for (_, operation) in operations(&tour.document) {
+    for (_, operation) in operations(&spec.document) {
         let id = operation["operationId"].as_str().unwrap();
         unexercised.extend(entries(&operation["responses"]).map(|it| format!("{id} {}", it.0)));
     }
     unexercised.retain(|listed| {
-        !tour.exercised.borrow().contains(listed) && !ONLY_ON_REDIS.contains(&listed.as_str())
+        !spec.exercised.borrow().contains(listed) && !ONLY_ON_REDIS.contains(&listed.as_str())
     });
     assert!(unexercised.is_empty(), "never seen: {unexercised:?}");
 }
@@ -289,18 +289,18 @@ fn real_responses_match_the_file_and_every_listed_one_is_exercised() {
 #[ignore = "needs redis-server"]
 fn responses_while_redis_is_down_match_the_file() {
     let redis = Redis::start();
-    let tour = Tour {
+    let spec = SpecCheck {
         document: document(),
         rig: Rig::direct(&format!("store = '{}'\n{BASE}", redis.url())),
         exercised: Default::default(),
     };
-    let (ticket, call) = tour.rig.run(get("/report"));
+    let (ticket, call) = spec.rig.run(get("/report"));
     redis.kill();
-    tour.rig.await_store_down();
+    spec.rig.await_store_down();
     let [status, events, page] = ["status", "events", "view"].map(|view| ticket.get(view));
     let requests = [status, events, page, call.report(json!({"done": 1}))];
     for (listed, request) in ONLY_ON_REDIS.into_iter().zip(requests) {
-        tour.expect(listed, request);
+        spec.expect(listed, request);
     }
 }
 

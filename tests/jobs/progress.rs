@@ -71,7 +71,7 @@ fn time_left_is_estimated_from_progress() {
     let rig = Rig::direct(BASE);
     let (ticket, call) = rig.run(post("/import", ""));
     let mut done = 0;
-    // So little of so much makes for a long estimate, however fast the reports come.
+    // Only a tiny share of the total is done, so the estimate is long however fast the reports come.
     eventually("there is an estimate", || {
         done += 1;
         rig.tell(call.report(json!({"done": done, "total": 100_000})));

@@ -163,7 +163,7 @@ fn idle_connections_make_room_for_a_health_check() {
     let mut idle = [(); 64].map(|()| Client::connect(rig.admin_address()));
     rig.admin(get("/healthz")).assert_status(200);
     idle[0].assert_closed();
-    // Had they all timed out, so would this one have.
+    // The second is still open, so the first was closed to make room and not by a timeout.
     idle[1].fetch(get("/healthz")).assert_status(200);
 }
 

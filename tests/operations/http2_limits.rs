@@ -136,7 +136,7 @@ fn a_slow_reader_gets_all_of_its_response_from_a_process_that_is_stopping() {
     rig.wait_for_log("no longer accepting");
     let mut body = Vec::new();
     while body.len() < 256 << 10 {
-        // The slow link, which leaves the rest in the kernel for longer than any last call.
+        // The pause stands for a slow link, which leaves the rest in the kernel while the proxy stops.
         std::thread::sleep(std::time::Duration::from_millis(100));
         body.extend(next_frame(&mut client, DATA).1);
         client.write(frame(WINDOW_UPDATE, 0, 0, &1_u32.to_be_bytes()));

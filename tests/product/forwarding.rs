@@ -34,7 +34,7 @@ fn the_upstream_urls_own_path_goes_in_front() {
 #[test]
 fn hop_by_hop_headers_and_those_that_connection_names_are_dropped_both_ways() {
     let dropped = ["X-Hop", "X-Other", "Keep-Alive", "Proxy-Connection", "TE"];
-    let dress = |message: Message| {
+    let with_headers = |message: Message| {
         let named = message
             .with("Connection", "X-Hop")
             .with("Connection", "keep-alive, x-other");
@@ -43,7 +43,7 @@ fn hop_by_hop_headers_and_those_that_connection_names_are_dropped_both_ways() {
             .fold(named.with("X-Kept", 1), |m, name| m.with(name, 1))
     };
     for rig in every_way("") {
-        let response = rig.exchange(dress(get("/")), dress(reply(200, "ok")));
+        let response = rig.exchange(with_headers(get("/")), with_headers(reply(200, "ok")));
         for message in [&response, &rig.upstream.seen()[0]] {
             assert!(!message.lists("Connection", "X-Hop"), "{message:?}");
             message.assert_header("X-Kept", "1");
@@ -56,9 +56,9 @@ fn hop_by_hop_headers_and_those_that_connection_names_are_dropped_both_ways() {
 
 #[test]
 fn repeated_headers_stay_apart_and_in_order() {
-    let dress = |message: Message| message.with("X-Tag", "b").with("X-Tag", "a, c");
+    let with_headers = |message: Message| message.with("X-Tag", "b").with("X-Tag", "a, c");
     for rig in every_way("") {
-        let response = rig.exchange(dress(get("/")), dress(reply(200, "ok")));
+        let response = rig.exchange(with_headers(get("/")), with_headers(reply(200, "ok")));
         assert_eq!(response.all("X-Tag"), ["b", "a, c"]);
         assert_eq!(rig.upstream.seen()[0].all("X-Tag"), ["b", "a, c"]);
     }

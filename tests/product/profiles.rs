@@ -67,7 +67,7 @@ fn a_client_that_never_follows_this_method_is_held_from_the_start() {
 #[test]
 fn an_unknown_client_is_redirected_without_limit() {
     let rig = Rig::new("hold = '2ms'");
-    // It only resembles the names that must match whole or at the start.
+    // This User-Agent only resembles the names that must match whole or at the start.
     let (redirect, call) = rig.detach(agent("nodetool forgot (x) MyJava/1", "GET"));
     rig.complete(call, rig.hop(redirect, 70));
 }

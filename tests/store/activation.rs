@@ -42,7 +42,7 @@ fn the_hop_after_the_exits_redirect_reaches_the_next_process() {
     redirect.assert_header("Connection", "close");
     let next_hop = rig.send(get(redirect.location()));
 
-    let rig = rig.succeed();
+    let rig = rig.restart_after_exit();
     assert_answered(next_hop, rig.upstream.call_to("/slow"), "done");
     rig.upstream.assert_calls(2);
 }

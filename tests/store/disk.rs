@@ -95,7 +95,7 @@ fn a_request_is_erased_from_every_file_once_its_job_has_ended() {
     for copies in [1, 200_000] {
         let rig = SQLITE.detached("");
         let (redirect, call) = rig.detach(with_secrets("/login", copies));
-        // It gives the erased row a neighbour that stays.
+        // This job keeps a live row beside the one that is to be erased.
         let _other = rig.detach(get("/other"));
         assert!(is_on_disk(rig.directory(), "/other"));
         rig.complete(call, redirect.clone());

@@ -229,7 +229,7 @@ fn history_outlives_results_and_job_numbers_are_never_used_again() {
     for target in ["/first", "/second"] {
         rig.await_expiry(&rig.uncollected(get(target), reply(200, "")));
         rig.drain();
-        rig = rig.succeed();
+        rig = rig.restart_after_exit();
     }
     let [first, second] = Jobs::of(rig.directory())
         .records("export")

@@ -129,7 +129,7 @@ fn sigterm_ends_the_process_although_a_result_cannot_be_written() {
     rig.limit_files_to(0);
     rig.complete(call, redirect.clone());
     rig.drain();
-    let rig = rig.succeed();
+    let rig = rig.restart_after_exit();
     rig.assert_interrupted(&redirect);
     rig.upstream.assert_calls(1);
 }

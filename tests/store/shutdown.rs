@@ -138,7 +138,7 @@ fn a_held_hop_is_redirected_and_its_read_runs_again_in_the_next_process() {
     let next = hop.response();
     assert_eq!(next.assert_status(302).id(), redirect.id());
     assert_ne!(next.location(), redirect.location());
-    rig.succeed().assert_runs("/report", &next);
+    rig.restart_after_exit().assert_runs("/report", &next);
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn a_read_that_is_handed_back_has_not_crashed() {
     for _ in 0..4 {
         let _call = rig.upstream.call_to("/report");
         rig.drain();
-        rig = rig.succeed();
+        rig = rig.restart_after_exit();
     }
     rig.assert_runs("/report", &redirect);
 }
@@ -178,7 +178,7 @@ fn a_first_request_that_can_be_redirected_gets_its_id_at_once() {
     let mut writer = rig.hold(post("/queued", ""));
     rig.drain();
     let (read, write) = (reader.response(), writer.response());
-    let rig = rig.succeed();
+    let rig = rig.restart_after_exit();
     rig.assert_runs("/running", read.assert_status(302));
     rig.assert_runs("/queued", write.assert_status(303));
     rig.upstream.assert_calls(3);
@@ -191,7 +191,7 @@ fn a_write_cut_off_by_drain_timeout_is_interrupted_in_the_next_process() {
     let mut hop = rig.hold(get(redirect.location()));
     rig.drain();
     let next = hop.response();
-    let rig = rig.succeed();
+    let rig = rig.restart_after_exit();
     rig.assert_interrupted(&next);
     rig.upstream.assert_calls(1);
 }
@@ -244,5 +244,5 @@ fn a_read_that_is_handed_back_has_had_its_turn_in_the_queue() {
     let (redirect, _call) = rig.detach(get("/report"));
     let redirect = rig.hop(redirect, 3);
     rig.drain();
-    rig.succeed().assert_runs("/report", &redirect);
+    rig.restart_after_exit().assert_runs("/report", &redirect);
 }

@@ -8,12 +8,12 @@ use super::{Message, Proxy, get};
 pub struct Browser {
     cookies: BTreeMap<String, String>,
     is_firefox: bool,
-    /// The target of its latest request.
+    /// The target of the browser's latest request.
     pub address_bar: String,
 }
 
 impl Browser {
-    /// It sends a reload with the very headers of the first request.
+    /// Firefox sends a reload with exactly the headers of the first request.
     pub fn firefox() -> Self {
         Self {
             is_firefox: true,
@@ -25,7 +25,7 @@ impl Browser {
     #[track_caller]
     pub fn send(&mut self, proxy: &Proxy, request: Message) -> Message {
         self.address_bar = request.target().to_owned();
-        let mut client = proxy.send(self.dress(request).with("Connection", "close"));
+        let mut client = proxy.send(self.with_headers(request).with("Connection", "close"));
         let response = client.response();
         client.assert_closed();
         for cookie in response.all("Set-Cookie") {
@@ -63,7 +63,7 @@ impl Browser {
     }
 
     /// `request` as this browser would send it.
-    pub fn dress(&self, request: Message) -> Message {
+    pub fn with_headers(&self, request: Message) -> Message {
         let pairs = self
             .cookies
             .iter()

@@ -121,7 +121,7 @@ impl Http2 {
         response
     }
 
-    /// As the proxy has announced it.
+    /// The limit that the proxy has announced in its settings.
     pub fn most_streams(&self) -> usize {
         self.sender.current_max_send_streams()
     }

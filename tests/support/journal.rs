@@ -10,29 +10,29 @@ use parking_lot::{Condvar, Mutex};
 use super::PATIENCE;
 
 #[derive(Clone)]
-pub struct Journal<T>(Arc<(Mutex<Pages<T>>, Condvar)>);
+pub struct Journal<T>(Arc<(Mutex<State<T>>, Condvar)>);
 
-struct Pages<T> {
+struct State<T> {
     entries: Vec<T>,
     closed: bool,
 }
 
 impl<T: Clone> Journal<T> {
     pub fn new() -> Self {
-        let pages = Pages {
+        let state = State {
             entries: Vec::new(),
             closed: false,
         };
-        Self(Arc::new((Mutex::new(pages), Condvar::new())))
+        Self(Arc::new((Mutex::new(state), Condvar::new())))
     }
 
     pub fn push(&self, entry: T) {
-        self.change(|pages| pages.entries.push(entry));
+        self.change(|state| state.entries.push(entry));
     }
 
     /// Says that nothing more will come, which ends every wait.
     pub fn close(&self) {
-        self.change(|pages| pages.closed = true);
+        self.change(|state| state.closed = true);
     }
 
     pub fn entries(&self) -> Vec<T> {
@@ -42,21 +42,21 @@ impl<T: Clone> Journal<T> {
     /// The `nth` entry (from 1) that `wanted` accepts, or `None` if it does not come.
     pub fn wait_for(&self, nth: usize, wanted: impl Fn(&T) -> bool) -> Option<T> {
         let deadline = Instant::now() + PATIENCE;
-        let (pages, changed) = &*self.0;
-        let mut pages = pages.lock();
+        let (state, changed) = &*self.0;
+        let mut state = state.lock();
         loop {
-            if let Some(entry) = pages.entries.iter().filter(|e| wanted(e)).nth(nth - 1) {
+            if let Some(entry) = state.entries.iter().filter(|e| wanted(e)).nth(nth - 1) {
                 return Some(entry.clone());
             }
-            if pages.closed || changed.wait_until(&mut pages, deadline).timed_out() {
+            if state.closed || changed.wait_until(&mut state, deadline).timed_out() {
                 return None;
             }
         }
     }
 
-    fn change(&self, change: impl FnOnce(&mut Pages<T>)) {
-        let (pages, changed) = &*self.0;
-        change(&mut pages.lock());
+    fn change(&self, change: impl FnOnce(&mut State<T>)) {
+        let (state, changed) = &*self.0;
+        change(&mut state.lock());
         changed.notify_all();
     }
 }

@@ -8,7 +8,7 @@ use super::{Launch, Proxy, Upstream};
 pub const PREFIX: &str = "longhold:{jobs}:v1:";
 /// Every chain has one redirect, made at once, and one hop that waits for the result.
 pub const DETACHED: &str = "hold = '5m'\nfirst_hold = '0s'";
-/// How the keys begin that outlast every job.
+/// The prefixes of the keys that outlast every job.
 pub const LASTING: [&str; 8] = [
     "longhold:{jobs}:format",
     "totals",

@@ -19,7 +19,8 @@ use tempfile::TempDir;
 use super::PATIENCE;
 use super::journal::Journal;
 
-/// What promise 3 asks of a server, and a user of the harness's own, whom no test's password shuts out.
+/// Every write is synced, so that a kill loses nothing. The harness has a user of its own, so a test
+/// that sets a password does not lock it out.
 const SETTINGS: &str = "bind 127.0.0.1
 save ''
 appendonly yes

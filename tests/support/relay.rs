@@ -23,8 +23,8 @@ struct Shared {
 #[derive(Default)]
 struct State {
     /// The text of the command whose exchange is to be broken, and how.
-    trap: Option<(&'static str, Break)>,
-    is_sprung: bool,
+    planned_break: Option<(&'static str, Break)>,
+    has_broken: bool,
     is_refusing: bool,
     open: Vec<TcpStream>,
 }
@@ -65,12 +65,13 @@ impl Relay {
     /// The node's connection then stays silent until [`Relay::disconnect`].
     #[track_caller]
     pub fn break_at<T>(&self, step: &'static str, how: Break, action: impl FnOnce() -> T) -> T {
-        self.shared.state.lock().trap = Some((step, how));
+        self.shared.state.lock().planned_break = Some((step, how));
         let outcome = action();
         let mut state = self.shared.state.lock();
-        let waited = (self.shared.changed).wait_while_for(&mut state, |it| !it.is_sprung, PATIENCE);
+        let waited =
+            (self.shared.changed).wait_while_for(&mut state, |it| !it.has_broken, PATIENCE);
         assert!(!waited.timed_out(), "the node should take the step {step}");
-        state.is_sprung = false;
+        state.has_broken = false;
         outcome
     }
 
@@ -112,17 +113,22 @@ impl Shared {
                 let is_there = |(step, _): &mut (&str, _)| {
                     memchr::memmem::find(bytes, format!("\r\n{step}\r\n").as_bytes()).is_some()
                 };
-                let how = shared.state.lock().trap.take_if(is_there).map(|it| it.1);
+                let how = shared
+                    .state
+                    .lock()
+                    .planned_break
+                    .take_if(is_there)
+                    .map(|it| it.1);
                 *mute.lock() |= how.is_some();
                 match how {
-                    Some(Break::Command) => shared.spring(&to),
+                    Some(Break::Command) => shared.break_link(&to),
                     _ => (&to).write_all(bytes),
                 }
             })
         });
         thread::spawn(move || {
             let _ = each_read(&redis, |bytes| match *is_muted.lock() {
-                true => self.spring(&redis),
+                true => self.break_link(&redis),
                 false => (&node).write_all(bytes),
             });
             if !*is_muted.lock() {
@@ -132,9 +138,9 @@ impl Shared {
         Ok(())
     }
 
-    fn spring(&self, redis: &TcpStream) -> io::Result<()> {
+    fn break_link(&self, redis: &TcpStream) -> io::Result<()> {
         redis.shutdown(Shutdown::Both)?;
-        self.state.lock().is_sprung = true;
+        self.state.lock().has_broken = true;
         self.changed.notify_all();
         Err(io::ErrorKind::ConnectionAborted.into())
     }

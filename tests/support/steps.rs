@@ -45,7 +45,7 @@ impl Rig {
 
     /// Waits for a clean exit, and starts a new process on the same files.
     #[track_caller]
-    pub fn succeed(mut self) -> Self {
+    pub fn restart_after_exit(mut self) -> Self {
         self.proxy = self.proxy.stopped().start();
         self
     }

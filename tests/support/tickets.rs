@@ -164,7 +164,7 @@ impl Rig {
     }
 }
 
-/// The same, for steps that need no upstream.
+/// Steps that expect the same long hold, and need no upstream.
 impl Proxy {
     /// Asks for a 202.
     #[track_caller]

@@ -18,11 +18,11 @@ pub struct Upstream {
     /// The PEM certificate of an `https` upstream.
     pub certificate: Option<String>,
     calls: Mutex<mpsc::Receiver<Call>>,
-    desk: Arc<Desk>,
+    shared: Arc<Shared>,
 }
 
 /// What the threads of all connections share.
-struct Desk {
+struct Shared {
     seen: Journal<Message>,
     handle: Box<dyn Fn(Call) + Send + Sync>,
     stopped: AtomicBool,
@@ -35,7 +35,7 @@ pub struct Call {
     pub connection: usize,
     /// For answers that are not one well-formed response.
     pub wire: Wire,
-    desk: Arc<Desk>,
+    shared: Arc<Shared>,
 }
 
 impl Upstream {
@@ -95,7 +95,7 @@ impl Upstream {
 
     /// Every request so far, in the order of arrival.
     pub fn seen(&self) -> Vec<Message> {
-        self.desk.seen.entries()
+        self.shared.seen.entries()
     }
 
     /// Checks every request so far, each written as `METHOD target`.
@@ -126,7 +126,7 @@ impl Upstream {
         calls: mpsc::Receiver<Call>,
     ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let desk = Arc::new(Desk {
+        let shared = Arc::new(Shared {
             seen: Journal::new(),
             handle: Box::new(handle),
             stopped: AtomicBool::new(false),
@@ -135,15 +135,15 @@ impl Upstream {
             address: listener.local_addr().unwrap(),
             certificate: None,
             calls: Mutex::new(calls),
-            desk: desk.clone(),
+            shared: shared.clone(),
         };
         thread::spawn(move || {
             for (connection, socket) in listener.incoming().flatten().enumerate() {
-                if desk.stopped.load(Ordering::SeqCst) {
+                if shared.stopped.load(Ordering::SeqCst) {
                     break;
                 }
-                let (desk, wire) = (desk.clone(), wrap(socket));
-                thread::spawn(move || desk.receive(wire, connection));
+                let (shared, wire) = (shared.clone(), wrap(socket));
+                thread::spawn(move || shared.receive(wire, connection));
             }
         });
         upstream
@@ -152,13 +152,13 @@ impl Upstream {
 
 impl Drop for Upstream {
     fn drop(&mut self) {
-        self.desk.stopped.store(true, Ordering::SeqCst);
+        self.shared.stopped.store(true, Ordering::SeqCst);
         // Only a connection wakes the thread that is blocked in `accept`.
         let _ = TcpStream::connect(self.address);
     }
 }
 
-impl Desk {
+impl Shared {
     /// Reads one request. A connection that ends or breaks first is no call.
     fn receive(self: Arc<Self>, mut wire: Wire, connection: usize) -> Option<()> {
         let mut request = wire.head().ok()?;
@@ -168,7 +168,7 @@ impl Desk {
             request,
             connection,
             wire,
-            desk: self.clone(),
+            shared: self.clone(),
         });
         Some(())
     }
@@ -192,7 +192,7 @@ impl Call {
         let bytes = bytes.into();
         thread::spawn(move || {
             self.wire.try_write(bytes).ok()?;
-            self.desk.receive(self.wire, self.connection)
+            self.shared.receive(self.wire, self.connection)
         });
     }
 
