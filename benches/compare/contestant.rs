@@ -12,7 +12,7 @@ use crate::process::Process;
 
 const START_LIMIT: Duration = Duration::from_secs(30);
 
-/// The filter stops it at no other call. strace's own death would not end it, so setpriv sees to that.
+/// The seccomp filter stops the server only at syncs. setpriv kills the server if strace dies.
 const TRACE_SYNCS: &str = "strace --follow-forks --seccomp-bpf --trace=fsync,fdatasync \
     --output=@dir@/syncs setpriv --pdeathsig KILL";
 

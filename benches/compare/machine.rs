@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
-/// Both ends of 8,000 held requests, and HAProxy's own reckoning for that many.
+/// Descriptors for both ends of 8,000 held requests, which is also what HAProxy asks for that many.
 const FILES_NEEDED: u64 = 18_000;
 
 /// The name to print, the program, and the flag that makes it print its version.
@@ -75,7 +75,7 @@ pub fn proc_field(file: &str, name: &str) -> Result<String> {
         .with_context(|| format!("{file} has no {name}"))
 }
 
-/// The same for a size, which /proc gives in KiB.
+/// Like [`proc_field`], for a size, which /proc gives in KiB.
 pub fn proc_kib(file: &str, name: &str) -> Result<f64> {
     Ok(proc_field(file, name)?.trim_end_matches(" kB").parse()?)
 }

@@ -9,7 +9,7 @@ use crate::contestant::Contestant;
 /// A contestant's name and its figure.
 pub type Figure = (&'static str, f64);
 
-/// The median of `measure` for each contestant, in their order. Each round has another starter.
+/// The median of `measure` for each contestant, in their order. A different one goes first in each round.
 pub async fn medians<const N: usize>(
     rounds: usize,
     contestants: [Contestant; N],
@@ -20,7 +20,7 @@ pub async fn medians<const N: usize>(
     Ok(figures)
 }
 
-/// The same for named cases of any kind, and for each of the `M` figures that one run gives.
+/// Like [`medians`], for named cases of any kind, and for each of the `M` figures that one run gives.
 pub async fn medians_of<Case, const N: usize, const M: usize>(
     rounds: usize,
     cases: &[(&'static str, Case); N],

@@ -36,7 +36,7 @@ impl SqliteStore {
         Contestant::longhold(settings).set("store", format!("sqlite:{}", file.display()))
     }
 
-    /// Only while no longhold has it open.
+    /// Call this only while no longhold has the store open.
     pub fn add_history(&self, rows: u32) -> Result<()> {
         let db = rusqlite::Connection::open(self.file())?;
         let last: u32 = db.query_row("SELECT max(job) FROM history", [], |row| row.get(0))?;

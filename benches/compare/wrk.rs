@@ -34,7 +34,7 @@ pub struct Outcome {
     pub requests: u64,
     pub bytes: u64,
     pub p99: Duration,
-    /// The proxy's, over the run.
+    /// The proxy's CPU time over the run.
     pub cpu: Duration,
 }
 
@@ -74,7 +74,7 @@ impl Load<'_> {
         })
     }
 
-    /// It inherits this thread's core.
+    /// wrk runs on this thread's core, since it inherits the affinity.
     async fn wrk(&self, proxy: &Server, seconds: u64) -> Result<[u64; 4]> {
         let run = RUNS.fetch_add(1, Ordering::Relaxed);
         let output = tokio::process::Command::new(program("wrk")?)

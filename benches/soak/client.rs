@@ -22,7 +22,7 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use crate::answer::Answer;
 
-/// No request is begun on an older connection. So they keep coming and going, and none meets `idle_timeout`.
+/// The age at which a connection is retired, so that new ones keep opening and none meets `idle_timeout`.
 const REUSE_FOR: Duration = Duration::from_secs(10);
 /// Left to itself, the kernel would take in the whole of a download that is meant to stall.
 const RECEIVE_BUFFER: u32 = 256 << 10;
@@ -50,7 +50,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// It speaks TLS if it has certificates to trust.
+    /// The client speaks TLS unless `trusted` is empty.
     pub fn new(address: SocketAddr, protocol: Protocol, trusted: &[CertificateDer]) -> Self {
         Self {
             address,
@@ -91,7 +91,7 @@ impl Client {
         })
     }
 
-    /// What a new connection is shown.
+    /// The certificate that longhold presents on a new connection.
     pub async fn certificate(&self) -> Result<Option<CertificateDer<'static>>> {
         let Some(tls) = &self.tls else {
             return Ok(None);

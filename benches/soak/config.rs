@@ -1,4 +1,4 @@
-//! The config, in editions that differ from one reload to the next.
+//! The config, in versions that differ from one reload to the next.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -12,19 +12,19 @@ use rustls::pki_types::CertificateDer;
 pub const FILE: &str = "longhold.toml";
 /// Never looked up: whoever calls back takes only the path.
 pub const CALLBACK_BASE: &str = "http://longhold.invalid";
-/// The highest of any edition.
+/// The highest `read_timeout` of any version.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(8);
-/// The highest `concurrency` that `/narrow` has in any edition.
+/// The highest `concurrency` that `/narrow` has in any version.
 pub const NARROW: usize = 3;
 
-pub struct Editions {
+pub struct Configs {
     store: String,
     origins: [SocketAddr; 2],
     /// Two, or none without TLS.
     certificates: Vec<CertifiedKey<KeyPair>>,
 }
 
-impl Editions {
+impl Configs {
     pub fn new(store: String, origins: [SocketAddr; 2], has_tls: bool) -> Result<Self> {
         let issue = |name| {
             let mut params = rcgen::CertificateParams::new(["127.0.0.1".to_owned()])?;
@@ -48,29 +48,29 @@ impl Editions {
         certificates.map(|it| it.cert.der().clone()).collect()
     }
 
-    pub fn certificate(&self, edition: usize) -> Option<&CertificateDer<'static>> {
-        self.certificates.get(edition % 2).map(|it| it.cert.der())
+    pub fn certificate(&self, version: usize) -> Option<&CertificateDer<'static>> {
+        self.certificates.get(version % 2).map(|it| it.cert.der())
     }
 
     /// Where `/moving` leads.
-    pub fn moving_origin(&self, edition: usize) -> SocketAddr {
-        self.origins[edition % 2]
+    pub fn moving_origin(&self, version: usize) -> SocketAddr {
+        self.origins[version % 2]
     }
 
-    pub fn write(&self, edition: usize, directory: &Path) -> Result<()> {
-        if let Some(issued) = self.certificates.get(edition % 2) {
+    pub fn write(&self, version: usize, directory: &Path) -> Result<()> {
+        if let Some(issued) = self.certificates.get(version % 2) {
             let key = issued.signing_key.serialize_pem();
             fs::write(directory.join("cert.pem"), issued.cert.pem())?;
             fs::write(directory.join("key.pem"), key)?;
         }
-        Ok(fs::write(directory.join(FILE), self.text(edition))?)
+        Ok(fs::write(directory.join(FILE), self.text(version))?)
     }
 
-    /// Writes an edition with one mistake in it. They take turns.
-    pub fn write_bad(&self, edition: usize, turn: usize, directory: &Path) -> Result<()> {
-        self.write(edition, directory)?;
-        let text = self.text(edition);
-        let (file, content) = match (turn % 3, self.certificates.get((edition + 1) % 2)) {
+    /// Writes a version with one mistake in it. `turn` chooses the kind of mistake.
+    pub fn write_bad(&self, version: usize, turn: usize, directory: &Path) -> Result<()> {
+        self.write(version, directory)?;
+        let text = self.text(version);
+        let (file, content) = match (turn % 3, self.certificates.get((version + 1) % 2)) {
             (0, Some(other)) => ("key.pem", other.signing_key.serialize_pem()),
             (1, _) => (FILE, format!("{text}\n[[route")),
             _ => (FILE, format!("{text}\nno_such_key = 1")),
@@ -78,9 +78,9 @@ impl Editions {
         Ok(fs::write(directory.join(file), content)?)
     }
 
-    fn text(&self, edition: usize) -> String {
+    fn text(&self, version: usize) -> String {
         let (store, origin) = (&self.store, self.origins[0]);
-        let (half, third) = (edition % 2, edition % 3);
+        let (half, third) = (version % 2, version % 3);
         let tls = match self.certificates.is_empty() {
             true => "",
             false => "[tls]\ncert = 'cert.pem'\nkey = 'key.pem'",
@@ -117,13 +117,13 @@ impl Editions {
             connections = 3000 + 500 * half,
             streams = 200 + 50 * third,
             read_timeout = READ_TIMEOUT.as_secs() - half as u64,
-            routes = self.routes(edition),
+            routes = self.routes(version),
         )
     }
 
-    fn routes(&self, edition: usize) -> String {
-        let narrow = format!("concurrency = {}", NARROW - edition % NARROW);
-        let moving = format!("upstream = 'http://{}'", self.moving_origin(edition));
+    fn routes(&self, version: usize) -> String {
+        let narrow = format!("concurrency = {}", NARROW - version % NARROW);
+        let moving = format!("upstream = 'http://{}'", self.moving_origin(version));
         let mut routes = vec![
             (
                 "/shared",
@@ -138,10 +138,10 @@ impl Editions {
             ("/narrow", &narrow),
             ("/moving", &moving),
         ];
-        if edition % 3 != 1 {
+        if version % 3 != 1 {
             routes.push(("/fleeting", "concurrency = 64"));
         }
-        let first = edition % routes.len();
+        let first = version % routes.len();
         routes.rotate_left(first);
         let table = |(path, keys): &(&str, &str)| format!("[[route]]\npath = '{path}'\n{keys}\n");
         routes.iter().map(table).collect()

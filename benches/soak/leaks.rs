@@ -19,7 +19,7 @@ use crate::tally::Tally;
 /// The longest-lived record is a do-not-join mark, at two minutes.
 const LONGEST_SETTLING: Duration = Duration::from_secs(150);
 
-/// Each with the start of its lines in `/metrics`.
+/// Each gauge's row in the table, and the prefix of its lines in `/metrics`.
 const GAUGES: [(&str, &str); 6] = [
     ("client connections", "longhold_connections"),
     (
@@ -35,7 +35,7 @@ const GAUGES: [(&str, &str); 6] = [
     ("uncollected results", "longhold_uncollected_results"),
 ];
 
-pub struct Residue<'a> {
+pub struct LeakCheck<'a> {
     proxy: &'a Proxy,
     store: &'a OpenStore,
     admin: SocketAddr,
@@ -50,10 +50,10 @@ struct Measure {
     peak: u64,
 }
 
-impl<'a> Residue<'a> {
-    /// Before the first connection.
+impl<'a> LeakCheck<'a> {
+    /// Call this before the first connection, since it counts the descriptors that are open at rest.
     pub async fn new(proxy: &'a Proxy, store: &'a OpenStore, admin: SocketAddr) -> Result<Self> {
-        // Its threads are still opening theirs when it says that it listens.
+        // longhold's threads are still opening their descriptors when it logs that it is listening.
         sleep(Duration::from_secs(2)).await;
         Ok(Self {
             proxy,
@@ -65,7 +65,7 @@ impl<'a> Residue<'a> {
     }
 
     pub async fn look(&mut self) -> Result<()> {
-        // First, since the scrape takes a descriptor itself.
+        // Descriptors are counted first, since the scrape takes a descriptor itself.
         let open = descriptors(self.proxy)?;
         let more = open.len().saturating_sub(self.descriptors_at_start);
         self.note("descriptors above the start", Some(more as u64));
@@ -128,6 +128,6 @@ impl<'a> Residue<'a> {
 
 fn descriptors(proxy: &Proxy) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(format!("/proc/{}/fd", proxy.pid()))?.flatten();
-    // One may close between the listing and the reading.
+    // A descriptor may close between the listing and the reading.
     Ok(entries.flat_map(|it| fs::read_link(it.path())).collect())
 }

@@ -6,6 +6,7 @@
 mod answer;
 mod client;
 mod config;
+mod leaks;
 #[allow(dead_code)]
 #[path = "../compare/machine.rs"]
 mod machine;
@@ -14,7 +15,6 @@ mod order;
 mod origin;
 mod reloads;
 mod report;
-mod residue;
 mod run;
 mod store;
 #[path = "../../tests/support/mod.rs"]

@@ -16,11 +16,11 @@ pub struct Script {
     pub delay_ms: u64,
     pub status: u16,
     pub size: usize,
-    pub act: Act,
+    pub behaviour: Behaviour,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
-pub enum Act {
+pub enum Behaviour {
     Answer,
     /// With a cookie that no other call gets.
     SetCookie,
@@ -48,9 +48,9 @@ impl Order {
             delay_ms: 0,
             status: 200,
             size,
-            act: Act::Answer,
+            behaviour: Behaviour::Answer,
         };
-        // From one address, every write would close every read to joining.
+        // Each order gets an address of its own, since a caller's write stops its earlier reads being joined.
         let [.., b, c, d] = number.to_be_bytes();
         let order = Self {
             method,
@@ -91,8 +91,8 @@ impl Order {
         self
     }
 
-    pub fn act(mut self, act: Act) -> Self {
-        self.script.act = act;
+    pub fn behaviour(mut self, behaviour: Behaviour) -> Self {
+        self.script.behaviour = behaviour;
         self
     }
 
@@ -106,11 +106,15 @@ impl Order {
             delay_ms,
             status,
             size,
-            act,
+            behaviour,
         } = self.script;
-        let query = format!("delay_ms={delay_ms}&status={status}&size={size}&act={act:?}");
-        // The log has only the path, and the act in it tells an ordered fault from a real one.
-        format!("{}/{act:?}/{number}?number={number}&{query}", self.route)
+        let query =
+            format!("delay_ms={delay_ms}&status={status}&size={size}&behaviour={behaviour:?}");
+        // The log shows only the path, so the path names the behaviour. That tells an ordered fault from a real one.
+        format!(
+            "{}/{behaviour:?}/{number}?number={number}&{query}",
+            self.route
+        )
     }
 
     pub fn request(&self) -> Request<Bytes> {
@@ -134,7 +138,7 @@ impl Order {
         let is_right = answer.body == filler(&stamp, self.script.size);
         ensure!(is_right, "a wrong body for {}: {answer}", self.target());
         let has_cookie = !answer.header("set-cookie").is_empty();
-        let is_due = self.script.act == Act::SetCookie;
+        let is_due = self.script.behaviour == Behaviour::SetCookie;
         ensure!(has_cookie == is_due, "a stray or lost cookie: {answer}");
         Ok(())
     }
@@ -157,7 +161,7 @@ pub fn stamp(method: &Method, target: &str, headers: &HeaderMap, body: &[u8]) ->
     hasher.update(body).finalize().to_string()
 }
 
-/// Text that is the seed's own throughout. Its period is a prime, so that a moved block shows too.
+/// Text in which every part depends on the seed. Its period is a prime, so that a moved block shows too.
 pub fn filler(seed: &str, size: usize) -> Bytes {
     const PERIOD: usize = 61;
     let digest = blake3::hash(seed.as_bytes()).to_hex();

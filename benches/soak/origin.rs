@@ -20,7 +20,7 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use crate::order::{Act, Order, STAMP, Script, filler, stamp};
+use crate::order::{Behaviour, Order, STAMP, Script, filler, stamp};
 use crate::tally::Tally;
 
 /// Names the address that took the call.
@@ -116,19 +116,21 @@ impl Origin {
         if script.delay_ms > 0 {
             sleep(Duration::from_millis(script.delay_ms)).await;
         }
-        ensure!(script.act != Act::Close, "as ordered");
+        ensure!(script.behaviour != Behaviour::Close, "as ordered");
 
         let response = Response::builder()
             .status(script.status)
             .header(STAMP, &stamp)
             .header(SERVED_BY, address.to_string());
-        let response = match script.act {
-            Act::Trickle => response.header("content-type", "text/event-stream"),
-            Act::Cut => response.header("content-length", script.size),
-            Act::SetCookie => response.header("set-cookie", format!("s={stamp}.{nth}; Path=/")),
+        let response = match script.behaviour {
+            Behaviour::Trickle => response.header("content-type", "text/event-stream"),
+            Behaviour::Cut => response.header("content-length", script.size),
+            Behaviour::SetCookie => {
+                response.header("set-cookie", format!("s={stamp}.{nth}; Path=/"))
+            }
             _ => response.header("content-type", "text/plain"),
         };
-        Ok(response.body(download(script.act, filler(&stamp, script.size)))?)
+        Ok(response.body(download(script.behaviour, filler(&stamp, script.size)))?)
     }
 }
 
@@ -145,12 +147,12 @@ impl Drop for Gate<'_> {
     }
 }
 
-fn download(act: Act, whole: Bytes) -> Download {
-    let pieces: Vec<io::Result<Bytes>> = match act {
-        Act::Trickle => (whole.chunks(whole.len() / 8 + 1))
+fn download(behaviour: Behaviour, whole: Bytes) -> Download {
+    let pieces: Vec<io::Result<Bytes>> = match behaviour {
+        Behaviour::Trickle => (whole.chunks(whole.len() / 8 + 1))
             .map(|piece| Ok(whole.slice_ref(piece)))
             .collect(),
-        Act::Cut => vec![
+        Behaviour::Cut => vec![
             Ok(whole.slice(..whole.len() / 2)),
             Err(io::Error::other("as ordered")),
         ],

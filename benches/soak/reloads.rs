@@ -9,18 +9,18 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::client::Protocol;
-use crate::config::Editions;
+use crate::config::Configs;
 use crate::origin::SERVED_BY;
 use crate::support::metrics::{RELOADS_APPLIED, RELOADS_REFUSED};
 use crate::support::{PATIENCE, Proxy};
-use crate::traffic::{Stage, Visit};
+use crate::traffic::{RunContext, Visit};
 
 const PAUSE: Duration = Duration::from_secs(3);
 const ONE_BAD_IN: usize = 4;
 
 #[derive(Default)]
 pub struct Reloads {
-    /// Also the number of the edition in force.
+    /// Also the number of the version in force.
     pub applied: usize,
     pub refused: usize,
 }
@@ -29,13 +29,13 @@ impl Reloads {
     pub async fn until(
         end: Instant,
         proxy: &Arc<Proxy>,
-        editions: &Editions,
-        stage: &Arc<Stage>,
+        configs: &Configs,
+        context: &Arc<RunContext>,
     ) -> Self {
         let mut reloads = Self::default();
-        while Instant::now() + PAUSE < end && !stage.tally.has_seen_enough() {
+        while Instant::now() + PAUSE < end && !context.tally.has_seen_enough() {
             sleep(PAUSE).await;
-            if !reloads.reload_and_check(proxy, editions, stage).await {
+            if !reloads.reload_and_check(proxy, configs, context).await {
                 break;
             }
         }
@@ -43,9 +43,13 @@ impl Reloads {
     }
 
     /// Reloads with no pause, up to and including the first bad file.
-    pub async fn one_round(proxy: &Arc<Proxy>, editions: &Editions, stage: &Arc<Stage>) -> Self {
+    pub async fn one_round(
+        proxy: &Arc<Proxy>,
+        configs: &Configs,
+        context: &Arc<RunContext>,
+    ) -> Self {
         let mut reloads = Self::default();
-        while reloads.refused == 0 && reloads.reload_and_check(proxy, editions, stage).await {}
+        while reloads.refused == 0 && reloads.reload_and_check(proxy, configs, context).await {}
         reloads
     }
 
@@ -53,25 +57,25 @@ impl Reloads {
     async fn reload_and_check(
         &mut self,
         proxy: &Arc<Proxy>,
-        editions: &Editions,
-        stage: &Arc<Stage>,
+        configs: &Configs,
+        context: &Arc<RunContext>,
     ) -> bool {
         let checked = async {
-            self.reload(proxy.clone(), editions).await?;
-            let check = timeout(PATIENCE, self.check(editions, stage));
+            self.reload(proxy.clone(), configs).await?;
+            let check = timeout(PATIENCE, self.check(configs, context));
             check.await.context("no answer")?
         };
-        let record = |error: &_| stage.tally.fault(format!("a reload: {error:#}"));
+        let record = |error: &_| context.tally.fault(format!("a reload: {error:#}"));
         checked.await.inspect_err(record).is_ok()
     }
 
-    async fn reload(&mut self, proxy: Arc<Proxy>, editions: &Editions) -> Result<()> {
-        let edition = self.applied + 1;
-        let (count, series) = if (edition + self.refused).is_multiple_of(ONE_BAD_IN) {
-            editions.write_bad(edition, self.refused, proxy.directory())?;
+    async fn reload(&mut self, proxy: Arc<Proxy>, configs: &Configs) -> Result<()> {
+        let version = self.applied + 1;
+        let (count, series) = if (version + self.refused).is_multiple_of(ONE_BAD_IN) {
+            configs.write_bad(version, self.refused, proxy.directory())?;
             (&mut self.refused, RELOADS_REFUSED)
         } else {
-            editions.write(edition, proxy.directory())?;
+            configs.write(version, proxy.directory())?;
             (&mut self.applied, RELOADS_APPLIED)
         };
         proxy.signal(Signal::SIGHUP);
@@ -81,16 +85,16 @@ impl Reloads {
         Ok(())
     }
 
-    async fn check(&self, editions: &Editions, stage: &Arc<Stage>) -> Result<()> {
+    async fn check(&self, configs: &Configs, context: &Arc<RunContext>) -> Result<()> {
         for protocol in [Protocol::Http1, Protocol::Http2] {
-            let visit = Visit::new(stage, protocol, format!("edition {}", self.applied));
+            let visit = Visit::new(context, protocol, format!("version {}", self.applied));
             let answer = visit.complete(&visit.read("/moving")).await?;
-            let origin = editions.moving_origin(self.applied).to_string();
+            let origin = configs.moving_origin(self.applied).to_string();
             let is_right = answer.header(SERVED_BY) == origin;
-            ensure!(is_right, "the route is another edition's on {protocol:?}");
+            ensure!(is_right, "the route is another version's on {protocol:?}");
             let shown = visit.client().certificate().await?;
-            let is_right = shown.as_ref() == editions.certificate(self.applied);
-            ensure!(is_right, "the certificate is another edition's");
+            let is_right = shown.as_ref() == configs.certificate(self.applied);
+            ensure!(is_right, "the certificate is another version's");
         }
         Ok(())
     }

@@ -8,16 +8,16 @@ use anyhow::{Context, Result};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use crate::config::{self, Editions};
+use crate::config::{self, Configs};
+use crate::leaks::LeakCheck;
 use crate::memory::{Samples, resident_mib};
 use crate::origin::Origin;
 use crate::reloads::Reloads;
 use crate::report::{Cell, Column};
-use crate::residue::Residue;
 use crate::store::{OpenStore, Store};
 use crate::support::{Launch, Proxy};
 use crate::tally::Tally;
-use crate::traffic::{self, Stage};
+use crate::traffic::{self, RunContext};
 
 /// Not a whole second, so that samples do not always meet the same phase of the traffic.
 const LOOK_EVERY: Duration = Duration::from_millis(1013);
@@ -35,8 +35,8 @@ pub struct Plan {
 struct Setup {
     proxy: Arc<Proxy>,
     store: OpenStore,
-    editions: Editions,
-    stage: Arc<Stage>,
+    configs: Configs,
+    context: Arc<RunContext>,
     tally: Arc<Tally>,
 }
 
@@ -46,17 +46,17 @@ impl Setup {
         let origin = Origin::new(tally.clone());
         let origins = [origin.listen().await?, origin.listen().await?];
         let store = block_in_place(|| store.open());
-        let editions = Editions::new(store.setting(), origins, has_tls)?;
+        let configs = Configs::new(store.setting(), origins, has_tls)?;
         let launch = Launch::new(&["serve", "--config", config::FILE]);
-        editions.write(0, launch.directory())?;
+        configs.write(0, launch.directory())?;
         let proxy = Arc::new(block_in_place(|| launch.start()));
         let admin = proxy.admin_address();
-        let stage = Stage::new(proxy.address, admin, &editions.trusted(), origin, &tally);
+        let context = RunContext::new(proxy.address, admin, &configs.trusted(), origin, &tally);
         Ok(Self {
             proxy,
             store,
-            editions,
-            stage,
+            configs,
+            context,
             tally,
         })
     }
@@ -66,22 +66,22 @@ pub async fn soak(plan: Plan) -> Result<Column> {
     let Setup {
         proxy,
         store,
-        editions,
-        stage,
+        configs,
+        context,
         tally,
     } = Setup::new(plan.store, plan.has_tls).await?;
-    let mut residue = Residue::new(&proxy, &store, proxy.admin_address()).await?;
+    let mut leaks = LeakCheck::new(&proxy, &store, proxy.admin_address()).await?;
 
     let end = Instant::now() + plan.duration;
     let ((), reloads, memory) = tokio::join!(
-        traffic::until(end, plan.pace, &stage),
-        Reloads::until(end, &proxy, &editions, &stage),
-        watch(end, &proxy, &mut residue, &tally),
+        traffic::until(end, plan.pace, &context),
+        Reloads::until(end, &proxy, &configs, &context),
+        watch(end, &proxy, &mut leaks, &tally),
     );
-    drop(stage);
+    drop(context);
     tally.say("the traffic has ended".into());
-    let settled = residue.settle(&tally).await;
-    let left: Vec<Cell> = residue.cells().collect();
+    let settled = leaks.settle(&tally).await;
+    let left: Vec<Cell> = leaks.cells().collect();
     let resident = resident_mib(proxy.pid());
 
     let requests = tally.requests.load(Relaxed);
@@ -114,8 +114,8 @@ pub async fn smoke(store: Store) -> Result<Column> {
     let has_tls = store.has_tls_by_default();
     let setup = Setup::new(store, has_tls).await?;
     let ((), reloads) = tokio::join!(
-        traffic::once_each(&setup.stage),
-        Reloads::one_round(&setup.proxy, &setup.editions, &setup.stage),
+        traffic::once_each(&setup.context),
+        Reloads::one_round(&setup.proxy, &setup.configs, &setup.context),
     );
     let requests = setup.tally.requests.load(Relaxed);
     let mut cells = vec![Cell::fact("requests", requests)];
@@ -127,7 +127,7 @@ pub async fn smoke(store: Store) -> Result<Column> {
 /// Stops longhold, and makes the checks of answers, writes, reloads and the log.
 fn stop_and_check(proxy: Arc<Proxy>, reloads: &Reloads, tally: &Tally) -> Result<[Cell; 6]> {
     let proxy = Arc::into_inner(proxy).context("longhold is still in use")?;
-    let complaints = complaints(&block_in_place(|| proxy.stop()), tally);
+    let unexpected_lines = unexpected_lines(&block_in_place(|| proxy.stop()), tally);
     let none = |row, count: usize| Cell::check(row, count, count == 0);
     let some = |row, count: usize| Cell::check(row, count, count > 0);
     Ok([
@@ -136,7 +136,7 @@ fn stop_and_check(proxy: Arc<Proxy>, reloads: &Reloads, tally: &Tally) -> Result
         none("writes sent again", tally.repeated_writes.load(Relaxed)),
         some("reloads applied", reloads.applied),
         some("bad files refused", reloads.refused),
-        none("unexpected lines in the log", complaints),
+        none("unexpected lines in the log", unexpected_lines),
     ])
 }
 
@@ -153,7 +153,7 @@ fn heading(store: Store, has_tls: bool) -> String {
 async fn watch(
     end: Instant,
     proxy: &Proxy,
-    residue: &mut Residue<'_>,
+    leaks: &mut LeakCheck<'_>,
     tally: &Tally,
 ) -> Result<Samples> {
     let mut samples = Samples::default();
@@ -164,7 +164,7 @@ async fn watch(
             break;
         }
         let resident = samples.take(proxy.pid())?;
-        residue.look().await?;
+        leaks.look().await?;
         if look % 30 == 0 {
             let requests = tally.requests.load(Relaxed);
             tally.say(format!("{requests} requests, {resident:.1} MiB resident"));
@@ -174,7 +174,7 @@ async fn watch(
 }
 
 /// Counts warnings, errors and panics, other than those about bad files and ordered faults.
-fn complaints(log: &str, tally: &Tally) -> usize {
+fn unexpected_lines(log: &str, tally: &Tally) -> usize {
     let expected = [
         " INFO ",
         "the config was not reloaded",

@@ -20,7 +20,7 @@ pub struct Tally {
     pub writes: AtomicUsize,
     pub repeated_writes: AtomicUsize,
     pub faults: AtomicUsize,
-    /// How late a visit has begun. Seconds of it mean that the driver itself is the stalling client.
+    /// The longest delay in starting a visit. If it is seconds, longhold may have seen the driver stall.
     pub worst_lag_ms: AtomicUsize,
 }
 

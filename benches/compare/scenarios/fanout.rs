@@ -50,7 +50,7 @@ async fn fan_out(machine: &Machine, contestant: &Contestant) -> Result<(Duration
     for _ in 0..CLIENTS {
         let mut connection = Connection::open(proxy.address).await?;
         connection.send("/report", "").await?;
-        // It hands its connection back: closing now would be work for the proxy while it is timed.
+        // Each client returns its connection, since closing now would be work for the proxy while it is timed.
         clients.spawn(async move { (connection.response().await, Instant::now(), connection) });
     }
     proxy.process.settle().await?;

@@ -11,7 +11,7 @@ use crate::rounds::medians;
 use crate::tls::{Certificate, Protocol};
 
 const HELD: usize = 8_000;
-/// Fewer, since so many handshakes would outlast the peers' timeouts.
+/// Fewer requests are held over TLS, since more handshakes would outlast the peers' timeouts.
 const HELD_OVER_TLS: usize = 2_000;
 const CONCURRENCY: usize = 4;
 

@@ -28,10 +28,10 @@ enum Side {
     BullMq,
 }
 
-struct Stage {
+struct Setup {
     origin: Origin,
     redis: Server,
-    /// Everything shares them, since the two sides divide their work differently.
+    /// All processes share these cores, since the two sides divide their work differently.
     cores: [usize; 2],
 }
 
@@ -42,19 +42,19 @@ pub async fn beside_bullmq(machine: &Machine) -> Result<Vec<Row>> {
         ("BullMQ", Side::BullMq),
     ];
     let [rate, trips, cpu] = medians_of(3, &sides, async |&side| {
-        let stage = Stage::new(machine).await?;
-        let (cores, redis) = (&stage.cores, stage.redis.address);
-        stage.origin.release(MOST_JOBS);
+        let setup = Setup::new(machine).await?;
+        let (cores, redis) = (&setup.cores, setup.redis.address);
+        setup.origin.release(MOST_JOBS);
         match side {
             Side::Longhold(settings) => {
-                let node = stage.node(machine, settings).await?;
-                stage
+                let node = setup.node(machine, settings).await?;
+                setup
                     .measure(async |span| submit(node.address, span).await)
                     .await
             }
             Side::BullMq => {
-                let _worker = Node::worker(cores, redis, stage.origin.address).await?;
-                stage
+                let _worker = Node::worker(cores, redis, setup.origin.address).await?;
+                setup
                     .measure(async |span| Node::submit(cores, redis, span).await)
                     .await
             }
@@ -85,10 +85,10 @@ pub async fn beside_bullmq(machine: &Machine) -> Result<Vec<Row>> {
 pub async fn across_nodes(machine: &Machine) -> Result<Vec<Row>> {
     let places = [("another node", 1), ("on the same node", 0)];
     let [delay] = medians_of(3, &places, async |&place| {
-        let stage = Stage::new(machine).await?;
+        let setup = Setup::new(machine).await?;
         let nodes = [
-            stage.node(machine, ALWAYS_AN_ID).await?,
-            stage.node(machine, ALWAYS_AN_ID).await?,
+            setup.node(machine, ALWAYS_AN_ID).await?,
+            setup.node(machine, ALWAYS_AN_ID).await?,
         ];
         let mut submitter = Connection::open(nodes[0].address).await?;
         let mut collector = Connection::open(nodes[place].address).await?;
@@ -100,9 +100,9 @@ pub async fn across_nodes(machine: &Machine) -> Result<Vec<Row>> {
             collector.send(redirect.expect_redirect()?, "").await?;
             // Nothing tells a client that its hop is being held.
             tokio::time::sleep(Duration::from_millis(5)).await;
-            stage.origin.release(1);
+            setup.origin.release(1);
             collector.response().await?.expect_body(&target)?;
-            delays.push(stage.origin.last_answer().elapsed().as_secs_f64() * 1e3);
+            delays.push(setup.origin.last_answer().elapsed().as_secs_f64() * 1e3);
         }
         Ok([median(delays)])
     })
@@ -111,11 +111,11 @@ pub async fn across_nodes(machine: &Machine) -> Result<Vec<Row>> {
     Ok(vec![Row::new(measure, "ms", &delay)])
 }
 
-impl Stage {
-    async fn new(machine: &Machine) -> Result<Stage> {
+impl Setup {
+    async fn new(machine: &Machine) -> Result<Setup> {
         let (origin, cores) = (Origin::echoing()?, [machine.load_core, machine.proxy_core]);
         let redis = Contestant::redis().on_cores(&cores);
-        Ok(Stage {
+        Ok(Setup {
             redis: redis.start(machine, origin.address).await?,
             origin,
             cores,
@@ -131,7 +131,7 @@ impl Stage {
             .await
     }
 
-    /// Jobs a second, and then what [`Stage::meters`] counts for each job.
+    /// Jobs a second, and then what [`Setup::meters`] counts for each job.
     async fn measure(
         &self,
         submit: impl AsyncFn(Duration) -> Result<(usize, f64)>,

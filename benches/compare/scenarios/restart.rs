@@ -17,21 +17,21 @@ const CONNECTIONS: usize = 500;
 const HISTORY: u32 = 1_000_000;
 
 /// What a killed longhold left behind.
-struct Remains {
+struct CrashedStore {
     store: SqliteStore,
     jobs: usize,
-    /// Of a sample of the queued jobs.
+    /// The hop URLs of a sample of the queued jobs.
     hops: Vec<String>,
 }
 
 pub async fn run(machine: &Machine) -> Result<Vec<Row>> {
     let origin = Origin::echoing()?;
-    let remains = async |jobs| Remains::of(jobs, machine, &origin).await;
-    let old = remains(10_000).await?;
+    let crashed = async |jobs| CrashedStore::of(jobs, machine, &origin).await;
+    let old = crashed(10_000).await?;
     old.store.add_history(HISTORY)?;
     let cases = [
-        ("with 100,000", &remains(100_000).await?),
-        ("with 10,000", &remains(10_000).await?),
+        ("with 100,000", &crashed(100_000).await?),
+        ("with 10,000", &crashed(10_000).await?),
         ("with history", &old),
     ];
     let figures = medians_of(5, &cases, async |each| each.restart(machine, &origin).await).await?;
@@ -47,7 +47,7 @@ pub async fn run(machine: &Machine) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-impl Remains {
+impl CrashedStore {
     async fn of(jobs: usize, machine: &Machine, origin: &Origin) -> Result<Self> {
         let store = SqliteStore::new()?;
         let proxy = start(&store, machine, origin).await?;

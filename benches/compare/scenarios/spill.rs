@@ -20,7 +20,7 @@ pub async fn run(machine: &Machine) -> Result<Vec<Row>> {
 
     let mut client = Connection::open(proxy.address).await?;
     let mut response = client.get("/export").await?;
-    // Only now, or the first request would have it streamed and nothing would be kept.
+    // The origin answers only after the redirect. Otherwise the result would be streamed, not kept.
     origin.release(1);
     for _ in 0..MOST_HOPS {
         response = client.get(response.expect_redirect()?).await?;

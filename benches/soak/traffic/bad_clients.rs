@@ -19,7 +19,7 @@ const STALL: Duration = READ_TIMEOUT.saturating_mul(3);
 /// More than the sockets on the way can buffer.
 const UNBUFFERABLE: usize = 8 * MIB;
 
-/// A reader comes back, and gets its answer.
+/// A client that left a read asks again, and must get its answer.
 pub async fn leave_while_held(visit: Visit) -> Result<()> {
     let order = visit.read_or_write(visit.pick(&["/api", "/block", "/pass"]));
     let mut gate = visit.gate(&order);

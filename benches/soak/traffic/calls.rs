@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{MIB, Visit};
-use crate::order::{Act, Order, get};
+use crate::order::{Behaviour, Order, get};
 
 pub async fn quick_read(visit: Visit) -> Result<()> {
     let status = visit.pick(&[200, 200, 200, 404, 500]);
@@ -22,7 +22,7 @@ pub async fn chain(visit: Visit) -> Result<()> {
 }
 
 /// The result races the move to a task of its own, the parking and the first redirect.
-pub async fn close_call(visit: Visit) -> Result<()> {
+pub async fn ends_with_hold(visit: Visit) -> Result<()> {
     let order = visit.read_or_write("/api");
     visit
         .once(&order.delay_ms(visit.draw(80..320) as u64))
@@ -44,7 +44,9 @@ pub async fn passed(visit: Visit) -> Result<()> {
 pub async fn event_stream(visit: Visit) -> Result<()> {
     let accept = visit.pick(&["text/event-stream", "*/*"]);
     let order = visit.read("/api").header("accept", accept);
-    let order = order.act(Act::Trickle).delay_ms(visit.pick(&[0, 500]));
+    let order = order
+        .behaviour(Behaviour::Trickle)
+        .delay_ms(visit.pick(&[0, 500]));
     visit.once(&order).await
 }
 
@@ -63,7 +65,7 @@ pub async fn large_download(visit: Visit) -> Result<()> {
     }
 }
 
-/// Long enough that many are under way at each reload.
+/// These calls take long enough that many are under way at each reload.
 pub async fn on_changing_route(visit: Visit) -> Result<()> {
     let order = visit.read_or_write(visit.pick(&["/moving", "/fleeting"]));
     visit

@@ -6,23 +6,25 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
 use super::Visit;
-use crate::order::{Act, Order};
+use crate::order::{Behaviour, Order};
 
 pub async fn closed(visit: Visit) -> Result<()> {
     let order = visit.read_or_write(visit.pick(&["/api", "/pass"]));
-    let order = order.act(Act::Close).delay_ms(visit.pick(&[0, 400]));
+    let order = order
+        .behaviour(Behaviour::Close)
+        .delay_ms(visit.pick(&[0, 400]));
     fails(&visit, &order, 502, "upstream_failed").await
 }
 
 pub async fn cut(visit: Visit) -> Result<()> {
-    let order = visit.read_or_write("/api").act(Act::Cut);
+    let order = visit.read_or_write("/api").behaviour(Behaviour::Cut);
     let order = order.delay_ms(visit.pick(&[0, 400]));
     fails(&visit, &order, 502, "upstream_failed").await
 }
 
 /// The head has gone out, so only a broken connection or stream can tell the client.
 pub async fn cut_stream(visit: Visit) -> Result<()> {
-    let order = visit.read_or_write("/pass").act(Act::Cut);
+    let order = visit.read_or_write("/pass").behaviour(Behaviour::Cut);
     match visit.open(&order, order.request()).await {
         Ok(response) => expect_cut_short(&order, response).await,
         // The break may overtake the head.

@@ -70,7 +70,7 @@ pub async fn called_back(visit: Visit) -> Result<()> {
     let mut hop = visit.promise(&order).await?;
     let url = hook(&gate.arrival().await?, "longhold-callback-url")?;
     drop(gate);
-    // Otherwise the callback races the acknowledgement.
+    // An extra hop lets the acknowledgement arrive first. Without it, the callback races that.
     if visit.pick(&[true, false]) {
         hop = visit.hop(&order, get(&hop)).await?;
     }
@@ -122,7 +122,7 @@ pub async fn batch(visit: Visit) -> Result<()> {
 
 pub async fn operator(visit: Visit) -> Result<()> {
     let page = visit.pick(&["/", "/dashboard.json", "/jobs", "/metrics", "/readyz"]);
-    let answer = visit.stage.admin.fetch(get(page)).await?;
+    let answer = visit.context.admin.fetch(get(page)).await?;
     let text = answer.expect_status(200).context(page)?.text();
     ensure!(!text.contains("lh_"), "{page} shows an id");
     Ok(())

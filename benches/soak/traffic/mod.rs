@@ -1,10 +1,10 @@
 //! The kinds of visit, and the pace at which each begins.
 
+mod bad_clients;
 mod calls;
 mod faults;
 mod jobs;
 mod sharing;
-mod unruly;
 mod visit;
 
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::client::Protocol::{self, Http1, Http2};
 use crate::report::Cell;
 use crate::support::seeded;
 use crate::tally::Tally;
-pub use visit::{Stage, Visit};
+pub use visit::{RunContext, Visit};
 
 const MIB: usize = 1 << 20;
 /// A visit that takes longer has lost its answer.
@@ -56,7 +56,7 @@ const PROMPT_KINDS: &[Kind] = kinds! {
     "quick reads", 6000, BOTH, calls::quick_read;
     "quick writes", 2400, BOTH, calls::quick_write;
     "chains of several hops", 300, BOTH, calls::chain;
-    "calls that end about when their hold does", 300, BOTH, calls::close_call;
+    "calls that end about when their hold does", 300, BOTH, calls::ends_with_hold;
     "`block` mode", 60, BOTH, calls::blocked;
     "`pass` mode", 1200, BOTH, calls::passed;
     "event streams", 120, BOTH, calls::event_stream;
@@ -64,7 +64,7 @@ const PROMPT_KINDS: &[Kind] = kinds! {
     "large downloads", 30, BOTH, calls::large_download;
     "calls on routes that move or go", 240, BOTH, calls::on_changing_route;
     "joined reads", 120, BOTH, sharing::joined;
-    "three callers on one URL", 120, BOTH, sharing::strangers;
+    "three callers on one URL", 120, BOTH, sharing::distinct_callers;
     "joined reads that set a cookie", 60, BOTH, sharing::cookies;
     "cached reads", 60, BOTH, sharing::cached;
     "`Idempotency-Key` repeats", 120, BOTH, sharing::keyed;
@@ -73,9 +73,9 @@ const PROMPT_KINDS: &[Kind] = kinds! {
     "queues, with a cancel", 30, BOTH, jobs::queued;
     "callbacks", 120, BOTH, jobs::called_back;
     "batches", 60, BOTH, jobs::batch;
-    "clients that leave while held", 120, BOTH, unruly::leave_while_held;
-    "clients that leave in a download", 30, BOTH, unruly::leave_in_download;
-    "clients that never follow", 120, BOTH, unruly::never_follow;
+    "clients that leave while held", 120, BOTH, bad_clients::leave_while_held;
+    "clients that leave in a download", 30, BOTH, bad_clients::leave_in_download;
+    "clients that never follow", 120, BOTH, bad_clients::never_follow;
     "upstreams that close", 120, BOTH, faults::closed;
     "upstreams that cut a body", 60, BOTH, faults::cut;
     "upstreams that cut a stream", 60, BOTH, faults::cut_stream;
@@ -84,9 +84,9 @@ const PROMPT_KINDS: &[Kind] = kinds! {
 
 /// These last until one of longhold's timeouts has passed, which takes seconds.
 const TIMEOUT_KINDS: &[Kind] = kinds! {
-    "stalled heads", 30, &[Http1], unruly::stall_in_head;
-    "stalled uploads", 20, BOTH, unruly::stall_in_upload;
-    "stalled downloads", 8, BOTH, unruly::stall_in_download;
+    "stalled heads", 30, &[Http1], bad_clients::stall_in_head;
+    "stalled uploads", 20, BOTH, bad_clients::stall_in_upload;
+    "stalled downloads", 8, BOTH, bad_clients::stall_in_download;
     "upstreams that hang", 60, BOTH, faults::hung;
 };
 
@@ -95,21 +95,21 @@ fn all_kinds() -> impl Iterator<Item = &'static Kind> {
 }
 
 /// Returns once the last visit has ended.
-pub async fn until(end: Instant, percent: u32, stage: &Arc<Stage>) {
-    let pace = |kind: &'static Kind| tokio::spawn(kind.pace(end, percent, stage.clone()));
+pub async fn until(end: Instant, percent: u32, context: &Arc<RunContext>) {
+    let pace = |kind: &'static Kind| tokio::spawn(kind.pace(end, percent, context.clone()));
     for paced in join_all(all_kinds().map(pace)).await {
         if let Err(panic) = paced {
-            stage.tally.fault(panic.to_string());
+            context.tally.fault(panic.to_string());
         }
     }
 }
 
 /// Makes one visit of each prompt kind on each of its protocols, all at once.
-pub async fn once_each(stage: &Arc<Stage>) {
+pub async fn once_each(context: &Arc<RunContext>) {
     let visits = PROMPT_KINDS.iter().flat_map(|kind| {
         kind.protocols.iter().enumerate().map(|(turn, &protocol)| {
             kind.visit(
-                stage.clone(),
+                context.clone(),
                 protocol,
                 format!("{}, visit {turn}", kind.name),
             )
@@ -128,7 +128,7 @@ pub fn cells(tally: &Tally) -> impl Iterator<Item = Cell> {
 }
 
 impl Kind {
-    async fn pace(&'static self, end: Instant, percent: u32, stage: Arc<Stage>) {
+    async fn pace(&'static self, end: Instant, percent: u32, context: Arc<RunContext>) {
         let period = Duration::from_secs(60) * 100 / (self.per_minute * percent);
         let (began, period) = (Instant::now(), period.min(LONGEST_PERIOD));
         let mut visits = JoinSet::new();
@@ -136,31 +136,31 @@ impl Kind {
             let seed = format!("{}, visit {turn}", self.name);
             // A visit starts anywhere in its period, so that the kinds overlap differently each time.
             let due = began + period * turn + period * seeded(&seed, 1000) as u32 / 1000;
-            if due >= end || stage.tally.has_seen_enough() {
+            if due >= end || context.tally.has_seen_enough() {
                 break;
             }
             sleep_until(due).await;
             let lag_ms = due.elapsed().as_millis() as usize;
-            stage.tally.worst_lag_ms.fetch_max(lag_ms, Relaxed);
+            context.tally.worst_lag_ms.fetch_max(lag_ms, Relaxed);
             while let Some(ended) = visits.try_join_next() {
                 ended.expect("a visit should not panic");
             }
             if visits.len() < MOST_VISITS {
-                visits.spawn(self.visit(stage.clone(), protocol, seed));
+                visits.spawn(self.visit(context.clone(), protocol, seed));
             } else {
                 let fault = format!("{seed}: {MOST_VISITS} others still wait");
-                stage.tally.fault(fault);
+                context.tally.fault(fault);
             }
         }
         visits.join_all().await;
     }
 
-    async fn visit(&self, stage: Arc<Stage>, protocol: Protocol, seed: String) {
-        let visit = (self.run)(Visit::new(&stage, protocol, seed.clone()));
+    async fn visit(&self, context: Arc<RunContext>, protocol: Protocol, seed: String) {
+        let visit = (self.run)(Visit::new(&context, protocol, seed.clone()));
         let outcome = timeout(LONGEST_VISIT, visit).await;
         match outcome.unwrap_or_else(|_| Err(anyhow!("no end after {LONGEST_VISIT:?}"))) {
-            Ok(()) => stage.tally.note_visit(self.name, protocol),
-            Err(error) => stage
+            Ok(()) => context.tally.note_visit(self.name, protocol),
+            Err(error) => context
                 .tally
                 .fault(format!("{seed}, {protocol:?}: {error:#}")),
         }

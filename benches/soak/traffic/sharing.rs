@@ -5,7 +5,7 @@ use futures_util::future::try_join_all;
 
 use super::Visit;
 use crate::answer::Answer;
-use crate::order::{Act, Order};
+use crate::order::{Behaviour, Order};
 
 pub async fn joined(visit: Visit) -> Result<()> {
     let order = visit.read(visit.pick(&["/api", "/shared"]));
@@ -13,8 +13,8 @@ pub async fn joined(visit: Visit) -> Result<()> {
     visit.expect_calls(&order, 1)
 }
 
-/// They come from one address, and differ only in a credential or a cookie.
-pub async fn strangers(visit: Visit) -> Result<()> {
+/// Three callers come from one address, and differ only in a credential or a cookie.
+pub async fn distinct_callers(visit: Visit) -> Result<()> {
     let order = visit.read(visit.pick(&["/api", "/shared"]));
     let callers = [
         order.clone().header("authorization", "Bearer other"),
@@ -26,7 +26,7 @@ pub async fn strangers(visit: Visit) -> Result<()> {
 }
 
 pub async fn cookies(visit: Visit) -> Result<()> {
-    let order = visit.read("/shared").act(Act::SetCookie);
+    let order = visit.read("/shared").behaviour(Behaviour::SetCookie);
     let answers = together(&visit, &[order.clone(), order.clone()]).await?;
     let [first, second] = [0, 1].map(|it| answers[it].header("set-cookie"));
     ensure!(first != second, "two clients were given one cookie");

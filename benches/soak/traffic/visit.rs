@@ -20,23 +20,23 @@ use crate::support::seeded;
 use crate::tally::Tally;
 
 /// What the visits of one run share.
-pub struct Stage {
+pub struct RunContext {
     pub tally: Arc<Tally>,
     pub admin: Client,
     origin: Arc<Origin>,
-    /// By protocol.
+    /// Indexed by protocol.
     clients: [Client; 2],
     orders: AtomicUsize,
 }
 
 pub struct Visit {
-    pub stage: Arc<Stage>,
+    pub context: Arc<RunContext>,
     protocol: Protocol,
     seed: String,
     draws: AtomicUsize,
 }
 
-impl Stage {
+impl RunContext {
     pub fn new(
         public: SocketAddr,
         admin: SocketAddr,
@@ -55,9 +55,9 @@ impl Stage {
 }
 
 impl Visit {
-    pub fn new(stage: &Arc<Stage>, protocol: Protocol, seed: String) -> Self {
+    pub fn new(context: &Arc<RunContext>, protocol: Protocol, seed: String) -> Self {
         Self {
-            stage: stage.clone(),
+            context: context.clone(),
             protocol,
             seed,
             draws: 0.into(),
@@ -87,29 +87,29 @@ impl Visit {
     }
 
     fn order(&self, method: Method, route: &'static str) -> Order {
-        let number = self.stage.orders.fetch_add(1, Relaxed);
+        let number = self.context.orders.fetch_add(1, Relaxed);
         Order::new(number, method, route, self.draw(64..8192))
     }
 
     pub fn gate(&self, order: &Order) -> Gate<'_> {
-        self.stage.origin.gate(order)
+        self.context.origin.gate(order)
     }
 
     pub fn expect_calls(&self, order: &Order, calls: u8) -> Result<()> {
-        self.stage.origin.expect_calls(order, calls)
+        self.context.origin.expect_calls(order, calls)
     }
 
     pub fn client(&self) -> &Client {
-        &self.stage.clients[self.protocol as usize]
+        &self.context.clients[self.protocol as usize]
     }
 
     pub async fn fetch(&self, request: Request<Bytes>) -> Result<Answer> {
-        self.stage.tally.requests.fetch_add(1, Relaxed);
+        self.context.tally.requests.fetch_add(1, Relaxed);
         self.client().fetch(request).await
     }
 
     pub async fn begin(&self, request: Request<Upload>) -> Result<Response<Incoming>> {
-        self.stage.tally.requests.fetch_add(1, Relaxed);
+        self.context.tally.requests.fetch_add(1, Relaxed);
         self.client().begin(request).await
     }
 
@@ -133,7 +133,7 @@ impl Visit {
         Ok(answer)
     }
 
-    /// The same, up to the head of the last response.
+    /// Like [`Visit::follow`], but leaves the body of the last response unread.
     pub async fn open(
         &self,
         order: &Order,
@@ -160,7 +160,7 @@ impl Visit {
         order.check(&answer).map(|()| answer)
     }
 
-    /// The same, for an order that makes exactly one call.
+    /// Like [`Visit::complete`], and checks that the upstream got exactly one call.
     pub async fn once(&self, order: &Order) -> Result<()> {
         self.complete(order).await?;
         self.expect_calls(order, 1)
