@@ -15,10 +15,13 @@ use super::{deliver, page, send_back, status};
 use crate::engine::{Answer, Promise, Visit};
 use crate::job::Id;
 use crate::message::{Body, Chain, url};
+use crate::metrics::HangUpGuard;
 
 pub struct Hold {
     front: Arc<Front>,
     visit: Visit,
+    /// Dropped after `visit`, so that the store hears of a hang-up before it is counted.
+    hang_up: HangUpGuard,
     pub chain: Arc<Chain>,
     cors: Cors,
     arrived: Instant,
@@ -61,6 +64,7 @@ impl Hold {
         arrived: Instant,
     ) -> Hold {
         Hold {
+            hang_up: HangUpGuard::new(&front.engine.metrics),
             front,
             id_policy: match visit.is_returning() {
                 true => IdPolicy::Withhold,
@@ -91,6 +95,7 @@ impl Hold {
                     Box::pin(self.conclude(waited))
                 };
                 if let Some(outgoing) = concluding.await {
+                    self.hang_up.disarm();
                     return outgoing;
                 }
                 self.id_policy = IdPolicy::Refused;
@@ -132,7 +137,7 @@ impl Hold {
         if let Some((Duration::ZERO, end)) = limit {
             return Err(end);
         }
-        tracing::debug!(hop = self.hops(), "request held");
+        self.front.engine.metrics.holds.inc();
         let end = self.usual_end();
         let may_hand_over = self.id_policy != IdPolicy::Refused;
         let answer = self

@@ -49,7 +49,7 @@ where
             .chain(chain.redirect_budget.hold)
             .min(),
     };
-    tracing::debug!(hop = hop.link.hops(), "request held");
+    engine.metrics.holds.inc();
     let recovered = async {
         loop {
             engine.recovery().await;

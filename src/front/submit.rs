@@ -23,6 +23,7 @@ use crate::config::{Config, Mode};
 use crate::engine::{Visit, Wish};
 use crate::job::{Fingerprint, JobState, Refusal};
 use crate::message::{Chain, Kept, Priority, Request, Upload};
+use crate::metrics::HangUpGuard;
 
 /// How long a call runs in its client's task before the request counts as held.
 const QUICK: Duration = Duration::from_millis(100);
@@ -32,6 +33,7 @@ struct Admitted {
     front: Arc<Front>,
     request: Arc<Request>,
     visit: Visit,
+    hang_up: HangUpGuard,
     cors: Cors,
     arrived: Instant,
     accept_after: Option<Duration>,
@@ -66,6 +68,7 @@ pub fn submit(
         let admitted = Admitted {
             gets_no_id: front.engine.is_draining() || front.engine.is_shared(),
             visit: front.engine.admit(&request, head)?,
+            hang_up: HangUpGuard::new(&front.engine.metrics),
             front,
             request,
             cors,
@@ -127,8 +130,11 @@ async fn hold_shared(
         will_wait: accept_after.map_or_else(is_held, |wait| !wait.is_zero()),
         needs_id: accept_after.is_some(),
     };
+    let mut hang_up = HangUpGuard::new(&front.engine.metrics);
     let admitted = front.engine.admit_shared(request, &chain, wish).await;
+    hang_up.disarm();
     Ok(admitted.transpose()?.map(|visit| {
+        front.engine.metrics.admitted.inc();
         log_admitted(request);
         let mut hold = Hold::new(front.clone(), visit, chain, cors.clone(), arrived);
         (hold.accept_after, hold.cookie) = (accept_after, cookie);
@@ -163,6 +169,7 @@ fn log_admitted(request: &Request) {
 impl Admitted {
     async fn reply(mut self) -> Reply {
         let (route, head) = (&self.request.route, &self.request.head);
+        self.front.engine.metrics.admitted.inc();
         log_admitted(&self.request);
 
         let limits = [route.max_wait, route.longest_hold()].into_iter().flatten();
@@ -175,8 +182,10 @@ impl Admitted {
             let metrics = &self.front.engine.metrics;
             metrics.job_ended(&route.name, JobState::Completed, Duration::ZERO, took);
             tracing::debug!(route = route.name, method = %head.method, path = &*head.path_for_log(), status, "answered at once");
+            self.hang_up.disarm();
             return response.into();
         }
+        self.hang_up.disarm();
         let (chain, cookie) =
             begin_chain(&self.front, &self.request, self.arrived, &mut self.browser);
         let mut hold = Hold::new(self.front, self.visit, chain, self.cors, self.arrived);

@@ -136,7 +136,7 @@ impl Rig {
     #[track_caller]
     pub fn acknowledge(&self, call: Call) -> Message {
         let seen = call.request.clone();
-        self.until_logged("awaiting callback", || call.answer(reply(202, "noted")));
+        self.until_awaiting_callback(|| call.answer(reply(202, "noted")));
         seen
     }
 
@@ -164,7 +164,7 @@ impl Rig {
     }
 }
 
-/// The same, for steps that need no upstream.
+/// Steps that expect the same long hold, and need no upstream.
 impl Proxy {
     /// Asks for a 202.
     #[track_caller]
