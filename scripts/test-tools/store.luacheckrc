@@ -1,13 +1,10 @@
 -- The script of the Redis store is several files joined. These are the names that the first defines.
 std = 'lua51'
 read_globals = {
-  'redis', 'cmsgpack', 'KEYS', 'ARGV', 'prefix', 'call', 'encode', 'decode', 'me', 'now', 'RETRY_WINDOW', 'CHUNK',
-  'RETURN_GRACE', 'FORMAT', 'format_key', 'heard', 'add_effect', 'tend_by', 'steps',
+  'redis', 'cmsgpack', 'KEYS', 'ARGV', 'prefix', 'old_prefix', 'call', 'header', 'me', 'now', 'CHUNK', 'format',
+  'format_key', 'text', 'tend_by', 'read_hash', 'counters', 'save_counters',
 }
-globals = {
-  'serial', 'args', 'parts', 'effects', 'later', 'expiry', 'keys', 'loss',
-  'records', 'nodes', 'messages', 'history', 'sharing', 'queue', 'jobs', 'tickets', 'uncollected', 'ending', 'recovery',
-}
+globals = { 'reads', 'writes', 'reply', 'totals', 'nodes', 'records', 'queue', 'loss', 'membership' }
 
 -- Its names are set and used in the later files.
-files['**/context.lua'] = { ignore = { '211', '221' } }
+files['**/context.lua'] = { ignore = { '211', '221', '241' } }

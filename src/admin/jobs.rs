@@ -56,7 +56,7 @@ pub async fn show(State(admin): AdminState, number: Number) -> Result<Json<Value
 
 pub async fn cancel(State(admin): AdminState, number: Number) -> Result<Json<Value>, Problem> {
     let job = parse(number)?;
-    let ending = admin.engine.cancel_job(job).await;
+    let ending = admin.engine.store.cancel_job(job).await;
     let Some(ending) = ending.map_err(|_| Problem::NotWritten)? else {
         admin.job(job).await?;
         return Err(Problem::AlreadyEnded);
@@ -79,7 +79,7 @@ fn parse(number: Number) -> Result<JobNumber, Problem> {
 impl Admin {
     async fn jobs(&self, mut query: Query) -> Result<Vec<Entry>, Problem> {
         query.filter.forgotten_until = self.config.load().storage.history.map(ago);
-        let entries = self.engine.jobs(query).await;
+        let entries = self.engine.store.jobs(query).await;
         entries.map_err(|cause| Problem::HistoryUnreadable(cause.to_string()))
     }
 

@@ -23,7 +23,7 @@ use crate::front::{Cors, Problem};
 use trend::Trend;
 
 struct Admin {
-    engine: &'static Engine,
+    engine: Arc<Engine>,
     config: Arc<Live>,
     trend: Mutex<Trend>,
 }
@@ -31,7 +31,7 @@ struct Admin {
 type AdminState = State<Arc<Admin>>;
 
 /// Builds the routes, and starts the task that records what the dashboard plots.
-pub fn start(engine: &'static Engine, config: Arc<Live>) -> Router {
+pub fn start(engine: Arc<Engine>, config: Arc<Live>) -> Router {
     let admin = Arc::new(Admin {
         engine,
         config,

@@ -16,7 +16,7 @@ pub struct Parameters {
 
 pub async fn serve(State(admin): AdminState, Query(parameters): Query<Parameters>) -> Json<Value> {
     let (engine, config) = (&admin.engine, admin.config.load_full());
-    let census = engine.census(&config).await;
+    let census = engine.store.census(&config).await;
     let route = |(name, load): (&String, &Load)| {
         let totals = engine.metrics.totals(name);
         json!({

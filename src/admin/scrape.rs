@@ -11,7 +11,7 @@ use crate::metrics::register;
 
 pub async fn serve(State(admin): AdminState) -> impl IntoResponse {
     let (engine, config) = (&admin.engine, admin.config.load_full());
-    let census = engine.census(&config).await;
+    let census = engine.store.census(&config).await;
     let now = Registry::new();
     let gauges = |name, help, labels: &[&str]| {
         register(&now, IntGaugeVec::new(Opts::new(name, help), labels))

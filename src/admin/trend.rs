@@ -65,7 +65,7 @@ impl Trend {
     /// What each route has added since the current step began. Idle routes are left out.
     fn current_step(&self, admin: &Admin) -> ByRoute {
         let (config, nothing) = (admin.config.load(), Totals::default());
-        let names: BTreeSet<_> = config.lanes.iter().map(|lane| &lane.route.name).collect();
+        let names: BTreeSet<_> = config.all_routes().map(|route| &route.name).collect();
         let added = |name: &String| {
             let before = self.totals.get(name).unwrap_or(&nothing);
             let added = admin

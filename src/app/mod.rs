@@ -19,17 +19,14 @@ use crate::admin;
 use crate::config::{Config, Live, StoreKind};
 use crate::engine::Engine;
 use crate::front::Front;
-use crate::job::Marks;
 use crate::message::Budget;
 use crate::server::{self, Server};
-use crate::store::Store;
 use crate::store::history::{Archive, ArchiveError};
-use crate::store::redis::{Cluster, RedisArchive};
+use crate::store::redis::RedisArchive;
 use crate::store::sqlite::{HistoryReader, Journal};
+use crate::store::{Clock, Store};
 use shutdown::StopSignals;
 
-/// The part of `limits.memory` that is set aside for do-not-join marks.
-const MARKS_SHARE: u64 = 64;
 /// SIGXFSZ, which would kill the process where a failed write should do.
 const FILE_TOO_LARGE: SignalKind = SignalKind::from_raw(25);
 
@@ -48,9 +45,8 @@ struct Listener {
 #[derive(Clone)]
 struct Parts {
     config: Arc<Live>,
-    engine: &'static Engine,
+    engine: Arc<Engine>,
     server: Arc<Server>,
-    cluster: Option<&'static Cluster>,
 }
 
 /// `None` for the memory store, whose history only its server can read.
@@ -102,7 +98,10 @@ impl App {
         let (parts, journal) = Parts::start(&config, self.public.socket.local_addr()?).await?;
         reloads.map(|it| tokio::spawn(it.apply_to(parts.clone())));
         if let Some(Listener { socket, url }) = self.admin {
-            server::admin::spawn(socket, admin::start(parts.engine, parts.config.clone()))?;
+            server::admin::spawn(
+                socket,
+                admin::start(parts.engine.clone(), parts.config.clone()),
+            )?;
             tracing::info!("the admin listener is at {url}");
         }
         let threads = match config.threads {
@@ -141,19 +140,13 @@ impl Parts {
         address: SocketAddr,
     ) -> Result<(Parts, Option<Journal>), Box<dyn Error>> {
         let files = rlimit::increase_nofile_limit(u64::MAX)?;
-        let budget = &Budget::new(memory_for_jobs(config), config.limits.disk);
-        let store = leak(Store::new(
-            config,
-            Marks::within(config.limits.memory / MARKS_SHARE),
-        ));
-        let cluster = match &config.storage.store {
-            StoreKind::Redis(settings) => Some(leak(Cluster::new(config, settings, budget))),
-            StoreKind::Default | StoreKind::Sqlite(_) | StoreKind::Memory => None,
-        };
-        let engine = Engine::start(config, budget, store, cluster)?;
+        let budget = &Budget::new(config.limits.memory_for_jobs(), config.limits.disk);
+        let store = &Store::new(config, budget, Clock::start());
+        let engine = Engine::start(config, budget, store.clone())?;
         let live = Arc::new(Live::new(config.clone()));
-        let front = Arc::new(Front::new(engine, live.clone()));
+        let front = Arc::new(Front::new(engine.clone(), live.clone()));
         engine.run_batches_with(Arc::<Front>::downgrade(&front));
+        store.open(Arc::<Engine>::downgrade(&engine)).await?;
         let start_journal = |path: &Path| {
             Journal::start(path, store, config, budget)
                 .inspect(|_| tracing::info!("the store is sqlite:{}", path.display()))
@@ -163,27 +156,11 @@ impl Parts {
             StoreKind::Sqlite(path) => Some(start_journal(path)?),
             StoreKind::Memory | StoreKind::Redis(_) => None,
         };
-        if let Some(journal) = &journal {
-            engine.read_history_from(journal.history.clone());
-        }
-        if let Some(cluster) = cluster {
-            cluster.join(engine).await?;
-        }
         let parts = Parts {
             config: live,
             engine,
             server: Arc::new(Server::new(front, config, files)),
-            cluster,
         };
         Ok((parts, journal))
     }
-}
-
-fn memory_for_jobs(config: &Config) -> u64 {
-    config.limits.memory - config.limits.memory / MARKS_SHARE
-}
-
-/// What lives as long as the process needs no reference count.
-fn leak<T>(value: T) -> &'static T {
-    Box::leak(Box::new(value))
 }

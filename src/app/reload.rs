@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{Parts, memory_for_jobs};
+use super::Parts;
 use crate::config::{Config, ConfigError, Overrides};
 
 /// Where a config comes from.
@@ -57,7 +57,7 @@ impl Parts {
             .map_err(|cause| cause.to_string())?;
         self.engine
             .budget
-            .set_limits(memory_for_jobs(&config), config.limits.disk);
+            .set_limits(config.limits.memory_for_jobs(), config.limits.disk);
         self.server.configure(&config);
         // Last, since requests for its routes come from here on.
         self.config.store(config.clone());

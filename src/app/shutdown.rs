@@ -37,19 +37,17 @@ impl Parts {
         }
         accepting.abort();
         server.close_idle();
-        engine.enter(Phase::Exiting);
+        engine.store.enter(Phase::Exiting);
         let _ = timeout(LAST_WORDS, until(|| server.open_connections() == 0)).await;
         journal.into_iter().for_each(Journal::close);
-        if let Some(cluster) = self.cluster {
-            cluster.resign().await;
-        }
+        engine.store.close().await;
         tracing::info!("stopped");
     }
 }
 
 async fn drain(engine: &Engine, server: &Server, accepting: &JoinHandle<io::Result<()>>) {
     server.drain();
-    engine.enter(Phase::Draining);
+    engine.store.enter(Phase::Draining);
     tracing::info!("draining; a second signal stops at once");
     until(|| !engine.owes_work(Phase::Draining)).await;
 
@@ -57,7 +55,7 @@ async fn drain(engine: &Engine, server: &Server, accepting: &JoinHandle<io::Resu
     accepting.abort();
     until(|| accepting.is_finished()).await;
     server.close_idle();
-    engine.enter(Phase::Closing);
+    engine.store.enter(Phase::Closing);
     tracing::info!("no longer accepting");
     let grace_ends = Instant::now() + ENDLESS_GRACE;
     until(|| {

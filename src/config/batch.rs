@@ -29,7 +29,6 @@ impl Batch {
         let defaults = Route::for_batches(top, &path, &routes.first()?.upstream)?;
         for persist in [defaults.persist, false] {
             routes.push(Arc::new(Route {
-                lane: routes.len(),
                 persist,
                 ..defaults.clone()
             }));

@@ -19,7 +19,18 @@ pub struct Limits {
     pub resets: usize,
 }
 
+/// The part of `memory` that is set aside for marks, such as those of reads that must not join.
+const MARKS_SHARE: u64 = 64;
+
 impl Limits {
+    pub fn memory_for_marks(&self) -> u64 {
+        self.memory / MARKS_SHARE
+    }
+
+    pub fn memory_for_jobs(&self) -> u64 {
+        self.memory - self.memory_for_marks()
+    }
+
     pub(super) fn read(top: &Section) -> Limits {
         let section = top.table("limits");
         let count = |key, default| section.get(key, values::positive).unwrap_or(default);

@@ -7,7 +7,6 @@ mod client;
 mod default_store;
 mod file;
 mod forwarding;
-mod lanes;
 mod limits;
 mod matcher;
 mod redis;
@@ -15,6 +14,7 @@ mod redis;
 mod reference;
 mod reload;
 mod route;
+mod route_ids;
 mod routes;
 mod source;
 mod storage;
@@ -46,7 +46,7 @@ pub use storage::{Storage, StoreKind};
 pub use upstream::Upstream;
 pub use values::{PublicPrefix, parse_time};
 
-use lanes::Lane;
+use route_ids::RetiredRoute;
 use source::{Reader, Section};
 
 pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
@@ -70,8 +70,8 @@ pub struct Config {
     pub access_log: bool,
     /// In order of precedence.
     pub routes: Vec<Arc<Route>>,
-    /// By `Route::lane`: every route that the process has had.
-    pub lanes: Vec<Lane>,
+    /// Newest first.
+    pub retired: Vec<RetiredRoute>,
     pub batch: Option<Batch>,
     /// In order of precedence: the operator's, then the built-in ones.
     pub clients: Vec<Profile>,
@@ -145,7 +145,7 @@ impl Config {
         for route in &mut routes {
             Arc::make_mut(route).forwarding = forwarding.clone();
         }
-        let config = Config {
+        let mut config = Config {
             listen: top.get("listen", values::address).unwrap_or(DEFAULT_LISTEN),
             threads: top.get("threads", values::threads).unwrap_or(0),
             pending_path,
@@ -167,7 +167,7 @@ impl Config {
                 .get("drain_timeout", values::time)
                 .or(longest_call)
                 .unwrap_or_default(),
-            lanes: routes.iter().map(Lane::of).collect(),
+            retired: Vec::new(),
             routes,
             batch,
             clients,
@@ -182,6 +182,7 @@ impl Config {
             admin.check_port_differs(config.listen, top);
         }
         top.reject_unknown_keys();
+        config.identify_routes();
         config
     }
 
@@ -193,7 +194,8 @@ impl Config {
         };
         let route = first(path)?;
         let literal = request.uri.path();
-        let is_ambiguous = literal != path && first(literal).is_none_or(|it| it.lane != route.lane);
+        let is_ambiguous =
+            literal != path && first(literal).is_none_or(|it| !Arc::ptr_eq(it, route));
         Some(RouteMatch {
             route,
             is_ambiguous,

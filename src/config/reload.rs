@@ -26,7 +26,6 @@ impl Config {
                 url.replace_range(url.len() - self.pending_path.len().., &running.pending_path);
             }
         }
-        self.take_over_lanes(&running.lanes);
 
         let mut kept = RestartKeys::default();
         kept.keep("listen", &mut self.listen, &running.listen);
@@ -52,6 +51,8 @@ impl Config {
             self.tls.clone_from(&running.tls);
             kept.0.push("tls");
         }
+        self.identify_routes();
+        self.retire_routes_of(running);
         Ok(kept.0)
     }
 }

@@ -11,12 +11,13 @@ use super::file::Value;
 use super::matcher::Matcher;
 use super::source::Section;
 use super::{Callback, Forwarding, PublicPrefix, Upstream, Vendor, values};
-use crate::job::Work;
+use crate::job::{RouteId, RouteLimits, Work};
 
 #[derive(Clone, Debug)]
 pub struct Route {
-    /// Its number in `Config::lanes`.
-    pub lane: usize,
+    pub id: RouteId,
+    /// Its settings as the rules of a job's life know them.
+    pub limits: Arc<RouteLimits>,
     pub name: String,
     pub matcher: Matcher,
     /// This route only holds the settings of whole batches, and never calls its upstream.
@@ -124,7 +125,7 @@ impl Route {
     /// part has that of its own route.
     pub(super) fn for_batches(top: &Section, path: &str, unused: &Upstream) -> Option<Route> {
         let matcher = Matcher::for_path(path);
-        let route = Route::read(top, 0, "batch".into(), matcher, Some(unused.clone()))?;
+        let route = Route::read(top, "batch".into(), matcher, Some(unused.clone()))?;
         Some(Route {
             is_batch: true,
             mode: if route.mode == Mode::Pass {
@@ -153,7 +154,6 @@ impl Route {
     /// `None` without a usable upstream. Every other key is checked all the same.
     pub(super) fn read(
         section: &Section,
-        lane: usize,
         name: String,
         matcher: Matcher,
         upstream: Option<Upstream>,
@@ -173,7 +173,8 @@ impl Route {
         let identity = section.list("identity", identity_part);
         let ignore_query = (section.list("ignore_query", values::name)).unwrap_or_default();
         let route = Route {
-            lane,
+            id: RouteId::default(),
+            limits: Arc::default(),
             name,
             matcher,
             is_batch: false,

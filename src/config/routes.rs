@@ -52,7 +52,7 @@ pub(super) fn read_all(
         }
         let callback = Callback::read(&section, top.has("callback_base"));
         let upstream = Upstream::read(&section);
-        if let Some(route) = Route::read(&section, routes.len(), name, matcher, upstream) {
+        if let Some(route) = Route::read(&section, name, matcher, upstream) {
             check_persist(&section, &route);
             if route.mode == Mode::Pass && callback.is_some() {
                 section.fault("callback", needs_jobs("callback"));
@@ -71,7 +71,6 @@ pub(super) fn read_all(
     }
     let fallback = Route::read(
         top,
-        routes.len(),
         "default".into(),
         Matcher::default(),
         Upstream::read(top),

@@ -1,84 +1,57 @@
-//! Gives a request its ticket, in the shared store if there is one and it is up.
+//! A request's admission, after which its job's call may run in the request's own task.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use http::request::Parts;
 
-use super::call::Call;
-use super::local_visit::LocalVisit;
-use super::{Engine, Visit};
-use crate::job::{self, Refusal, Work};
-use crate::message::{Chain, Message, Request};
-use crate::store::redis::Rejection;
+use super::{Call, Engine};
+use crate::job::{Deliverable, Refusal, Work};
+use crate::message::{Body, Request};
+use crate::store::{AdmitOptions, Observer, Slot, Visit};
 
-/// What a client asks of its first request.
-#[derive(Clone, Copy)]
-pub struct Wish {
-    pub will_wait: bool,
-    /// It must be given an id if its result is not ready in time.
-    pub needs_id: bool,
-}
+/// The call of a job that its request has just started. Dropping this gives the call a task of its own.
+pub struct DirectCall(Option<Call>);
 
 impl Engine {
-    /// `None` if the request is to be served by this node alone.
-    pub async fn admit_shared(
-        &self,
-        request: &Arc<Request>,
-        chain: &Chain,
-        wish: Wish,
-    ) -> Option<Result<Visit, Refusal>> {
-        let (cluster, claim) = (self.cluster?, job::Request::claim(request));
-        let needs_store = wish.needs_id || claim.needs_store();
-        // It would wait for a node that may not come until this one has gone.
-        if self.is_draining() && !needs_store && !cluster.has_peers().await {
-            return None;
-        }
-        self.store.note_write(&claim);
-        Some(match cluster.admit(request, chain, wish.will_wait).await {
-            Ok(guest) => Ok(Visit::Shared(guest.into())),
-            Err(Rejection::Refused(refusal)) => Err(refusal),
-            Err(Rejection::Down(down)) if down.is_in_doubt && claim.has_effects() => {
-                Err(Refusal::InDoubt)
-            }
-            Err(_) if needs_store => Err(Refusal::StoreDown),
-            Err(_) => return None,
-        })
-    }
-
     /// `parts` is the request's head once more, which saves unpacking it if it is sent at once.
-    pub fn admit(
-        &'static self,
+    pub async fn admit(
+        self: &Arc<Self>,
         request: &Arc<Request>,
         parts: Box<Parts>,
-    ) -> Result<Visit, Refusal> {
-        let admitted = self.store.admit(request)?;
-        let call = |job| Call::new(self, job, request.clone(), Some(parts));
-        let mut visit = LocalVisit::new(self, admitted.ticket, admitted.call.map(call));
-        visit.is_returning = admitted.is_returning;
-        if request.route.work() != Work::Call || self.is_stored_at_once(request) {
-            visit.detach_call();
-        }
-        Ok(Visit::Local(visit))
+        options: AdmitOptions,
+    ) -> Result<(Visit, DirectCall), Refusal> {
+        let (visit, slot) = self.store.admit(request, options).await?;
+        let may_run_here =
+            request.route.work() == Work::Call && !slot.as_ref().is_some_and(Slot::must_prepare);
+        let call = DirectCall(slot.map(|slot| Call::new(self, slot, Some(parts))));
+        Ok((visit, if may_run_here { call } else { DirectCall(None) }))
     }
 
-    /// Puts a large body on disk ahead of its admission, if that is going to need it there.
-    pub async fn prepare(&self, request: &Arc<Request>) {
-        if self.is_stored_at_once(request) {
-            self.store.stage(Message::Request(request.clone())).await;
-        }
+    /// Makes a call in a task of its own.
+    pub fn start_call(self: &Arc<Self>, slot: Slot) {
+        self.clone().start(slot);
     }
+}
 
-    /// Whether no id can be had just now for a request on this lane.
-    pub fn is_down_for(&self, lane: usize) -> bool {
-        match self.cluster {
-            Some(cluster) => !cluster.is_up(),
-            None => self.store.is_down_for(lane),
-        }
+impl DirectCall {
+    /// Makes the call in this task, for as long as `deadline` allows. Returns the response if it came
+    /// in time and nobody else can want it.
+    pub async fn run(
+        &mut self,
+        visit: &mut Visit,
+        deadline: Instant,
+    ) -> Option<Deliverable<http::Response<Body>>> {
+        let response = self.0.as_mut()?.run_directly(visit, deadline).await?;
+        self.0 = None;
+        Some(response)
     }
+}
 
-    fn is_stored_at_once(&self, request: &Arc<Request>) -> bool {
-        job::Request::claim(request).needs_store()
-            && request.route.persist
-            && self.store.is_durable()
+impl Drop for DirectCall {
+    fn drop(&mut self) {
+        if let Some(call) = self.0.take() {
+            call.detach();
+        }
     }
 }

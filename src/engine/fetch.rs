@@ -1,26 +1,25 @@
 //! Sends a job's request, and keeps the response or hands it to a client as a stream.
 
-use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::response::Parts;
 use http::{HeaderValue, Method, StatusCode};
+use http_body_util::BodyExt;
 use hyper::body::Body as _;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::stream::{Joined, Slot};
-use super::{Engine, RunningJob};
+use super::stream::Joined;
+use super::{Engine, WriteInFlight};
 use crate::config::Callback;
-use crate::job::{self, Failure, FailureKind, Offer, RETURN_GRACE, StreamReason};
+use crate::job::{self, Failure, FailureKind, Offer, RETURN_GRACE, StreamReason, Tokens};
 use crate::message::{
     self, Body, Head, IN_MEMORY_LIMIT, Kept, Priority, Request, Response, Spool, headers, place,
     tell_tokens,
 };
-use crate::store::redis::Asking;
+use crate::store::{AttemptWatcher, RunningJob};
 use crate::upstream::{Download, Reuse, SendError};
 
 pub enum Fetched {
@@ -31,49 +30,41 @@ pub enum Fetched {
     Acknowledged,
 }
 
+/// Where a response's body has gone.
+#[derive(PartialEq)]
+enum Destination {
+    Spool,
+    Client,
+}
+
 /// A response part way through its body.
-struct Partial<'a> {
+struct Transfer<'a> {
+    engine: &'a Arc<Engine>,
+    job: &'a RunningJob,
+    request: &'a Arc<Request>,
     head: Parts,
     spool: Spool<'a>,
     /// Received, but past the limit of what may be kept.
     excess: Bytes,
-    rest: Download,
-}
-
-struct Transfer<'a> {
-    job: &'a RunningJob,
-    asking: Asking,
-    request: &'a Arc<Request>,
     /// Gone once a client has taken it.
-    partial: Option<Partial<'a>>,
-    /// Why to go on offering it.
-    offering: Option<StreamReason>,
-    /// False while a body of declared length has sent no byte. It is not offered until it has, since
-    /// no hold or timeout can end a response whose head has gone out.
-    has_begun: bool,
+    rest: Option<Download>,
     /// When a stream that has sent only its head is given up. An event stream may be silent for ever.
     first_byte_by: Option<Instant>,
-    /// It was sent after shutdown began.
+    /// The request was sent after shutdown began.
     is_late: bool,
 }
 
-enum Event {
-    Chunk(Bytes),
-    End,
-    Taken,
-}
-
 pub async fn fetch(
-    engine: &'static Engine,
+    engine: Arc<Engine>,
     job: RunningJob,
     request: Arc<Request>,
+    tokens: Option<Arc<Tokens>>,
     parts: Option<Box<http::request::Parts>>,
 ) -> Result<Fetched, Failure> {
     let (route, is_late) = (&request.route, engine.is_draining());
     let mut parts = parts.unwrap_or_else(|| request.head.to_parts().into());
     let (mut body, mut told_head) = (None, None);
     if route.hook_url.is_some() || route.callback.is_some() {
-        let tokens = Box::pin(job.tokens(&request)).await?;
         body = Box::pin(tell_tokens(
             &engine.budget,
             &request,
@@ -116,26 +107,26 @@ pub async fn fetch(
         _ => None,
     };
     let mut transfer = Transfer {
+        engine: &engine,
         job: &job,
-        asking: Asking::default(),
         request: &request,
-        offering,
         first_byte_by: (is_stream && !is_events()).then(|| Instant::now() + route.timeout),
-        has_begun: expected.is_none(),
+        head,
+        spool: Spool::new(&engine.budget, Priority::Movable, expected, route.persist),
+        excess: Bytes::new(),
+        rest: Some(rest),
         is_late,
-        partial: Some(Partial {
-            head,
-            spool: Spool::new(&engine.budget, Priority::Movable, expected, route.persist),
-            excess: Bytes::new(),
-            rest,
-        }),
     };
-    match (transfer.run(expected.unwrap_or(0)).await?, &route.callback) {
-        (Fetched::Whole(head, body), Some(callback)) if head.status.is_success() => {
-            Ok(Box::pin(read_acknowledgement(engine, callback, head, body)).await)
-        }
-        (fetched, _) => Ok(fetched),
+    if transfer.run(offering, expected).await? == Destination::Client {
+        return Ok(Fetched::Streaming);
     }
+    let (head, body) = (transfer.head, transfer.spool.finish());
+    Ok(match &route.callback {
+        Some(callback) if head.status.is_success() => {
+            Box::pin(read_acknowledgement(&engine, callback, head, body)).await
+        }
+        _ => Fetched::Whole(head, body),
+    })
 }
 
 /// Some upstreams say 200, and then in the body that they will do nothing.
@@ -155,80 +146,103 @@ async fn read_acknowledgement(
 }
 
 impl Transfer<'_> {
-    async fn run(&mut self, expected: u64) -> Result<Fetched, Failure> {
+    /// Keeps the body. While there is a reason for `offering` it, a client that comes gets it instead.
+    async fn run(
+        &mut self,
+        mut offering: Option<StreamReason>,
+        expected: Option<u64>,
+    ) -> Result<Destination, Failure> {
         let limit = self.request.route.max_response_body;
-        let mut is_too_large = false;
-        while !is_too_large {
-            let event = poll_fn(|cx| self.poll_event(cx)).await?;
-            match (event, &mut self.partial) {
-                (Event::Chunk(chunk), Some(partial)) => {
-                    is_too_large = expected.max(partial.spool.len() + chunk.len() as u64) > limit;
-                    self.has_begun |= !chunk.is_empty();
-                    if is_too_large {
-                        partial.excess = chunk;
-                    } else {
-                        let kept = partial.spool.push(chunk).await;
-                        kept.map_err(|no_room| FailureKind::Overloaded.because(no_room))?;
-                    }
-                }
-                _ => {
-                    let whole = |it: Partial| Fetched::Whole(it.head, it.spool.finish());
-                    return Ok(self.partial.take().map_or(Fetched::Streaming, whole));
+        // A body of declared length is not offered until it has sent a byte, since no hold or timeout
+        // can end a response whose head has gone out.
+        let (mut has_begun, mut clients) = (expected.is_none(), None);
+        loop {
+            if let Some(reason) = offering.filter(|_| has_begun && clients.is_none()) {
+                clients = Some(self.job.watch());
+                match Box::pin(self.offer(reason)).await {
+                    Offer::Taken => return Ok(Destination::Client),
+                    Offer::Unwanted => return Err(FailureKind::Cancelled.into()),
+                    Offer::Declined => (offering, clients) = (None, None),
+                    Offer::Later => {}
                 }
             }
+            let Some(rest) = self.rest.as_mut().filter(|it| !it.is_end_stream()) else {
+                break;
+            };
+            let frame = tokio::select! {
+                biased;
+                () = changed(&clients) => { clients = None; continue }
+                frame = rest.frame() => frame,
+            };
+            let Some(frame) = frame.transpose()? else {
+                break;
+            };
+            let chunk = frame.into_data().unwrap_or_default();
+            has_begun |= !chunk.is_empty();
+            if expected
+                .unwrap_or(0)
+                .max(self.spool.len() + chunk.len() as u64)
+                > limit
+            {
+                self.excess = chunk;
+                return Box::pin(self.stream_or_fail()).await;
+            }
+            let kept = self.spool.push(chunk).await;
+            kept.map_err(|no_room| FailureKind::Overloaded.because(no_room))?;
         }
-        Box::pin(self.stream_or_fail()).await
+        Ok(Destination::Spool)
     }
 
     /// Nothing more can be kept, but a client that is between hops will be back at once.
-    async fn stream_or_fail(&mut self) -> Result<Fetched, Failure> {
-        let offer = poll_fn(
-            |cx| match ready!(self.poll_offer(StreamReason::Unbounded, cx)) {
-                Offer::Later => Poll::Pending,
-                settled => Poll::Ready(settled),
-            },
-        );
-        match tokio::time::timeout(RETURN_GRACE, offer).await {
-            Ok(Offer::Taken) => Ok(Fetched::Streaming),
-            _ => Err(FailureKind::TooLarge.into()),
+    async fn stream_or_fail(&mut self) -> Result<Destination, Failure> {
+        let gives_up = Instant::now() + RETURN_GRACE;
+        loop {
+            let clients = self.job.watch();
+            match self.offer(StreamReason::Unbounded).await {
+                Offer::Taken => return Ok(Destination::Client),
+                Offer::Later
+                    if tokio::time::timeout_at(gives_up, clients.changed())
+                        .await
+                        .is_ok() => {}
+                _ => return Err(FailureKind::TooLarge.into()),
+            }
         }
     }
 
-    fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Failure>> {
-        if let Some(reason) = self.offering.filter(|_| self.has_begun) {
-            match ready!(self.poll_offer(reason, cx)) {
-                Offer::Unwanted => return Poll::Ready(Err(FailureKind::Cancelled.into())),
-                Offer::Declined => self.offering = None,
-                Offer::Taken | Offer::Later => {}
-            }
-        }
-        match &mut self.partial {
-            None => Poll::Ready(Ok(Event::Taken)),
-            Some(partial) if partial.rest.is_end_stream() => Poll::Ready(Ok(Event::End)),
-            Some(partial) => Pin::new(&mut partial.rest).poll_frame(cx).map(|frame| {
-                let data = frame
-                    .transpose()?
-                    .map(|it| it.into_data().unwrap_or_default());
-                Ok(data.map_or(Event::End, Event::Chunk))
-            }),
-        }
-    }
-
-    fn poll_offer(&mut self, reason: StreamReason, cx: &mut Context<'_>) -> Poll<Offer> {
-        let live = |is_peek| {
-            if let (true, Some(partial)) = (is_peek, &self.partial) {
-                return Response::live(partial.head.clone(), Body::default());
-            }
-            let partial = self.partial.take().expect("a response is taken once");
-            let slot = Slot::new(self.job, job::Request::claim(self.request), self.is_late);
-            let received = [
-                partial.spool.finish().into_body(),
-                Body::Whole(partial.excess),
-            ];
-            let body =
-                Joined::new(received.into(), partial.rest, slot).beginning_by(self.first_byte_by);
-            Response::live(partial.head, Body::stream(body))
+    async fn offer(&mut self, reason: StreamReason) -> Offer {
+        let response = Arc::new(Response::live(self.head.clone()));
+        // The store takes the body only if a client does.
+        let rest = Arc::new(Mutex::new(
+            self.rest.take().map(|it| (self.spool.take(), it)),
+        ));
+        let excess = Body::Whole(self.excess.clone());
+        let (claim, engine) = (job::Request::claim(self.request), self.engine.clone());
+        let (first_byte_by, is_late) = (self.first_byte_by, self.is_late);
+        let (own_response, own_rest) = (response.clone(), rest.clone());
+        let take = move |slot| {
+            let write = claim
+                .is_write
+                .then(|| WriteInFlight::new(&engine, claim, is_late));
+            let (received, rest) = own_rest.lock().take().expect("a response is taken once");
+            let body = Joined::new(
+                [received.finish().into_body(), excess].into(),
+                rest,
+                (slot, write),
+            );
+            own_response.set_live_body(Body::stream(body.beginning_by(first_byte_by)));
         };
-        self.job.poll_offer(&mut self.asking, reason, cx, live)
+        let offer = self.job.offer_stream(claim, reason, response, take).await;
+        if let Some((received, rest)) = rest.lock().take() {
+            self.spool.put_back(received);
+            self.rest = Some(rest);
+        }
+        offer
+    }
+}
+
+async fn changed(clients: &Option<AttemptWatcher>) {
+    match clients {
+        Some(clients) => clients.changed().await,
+        None => std::future::pending().await,
     }
 }

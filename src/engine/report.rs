@@ -4,10 +4,12 @@ use tracing::{Level, event};
 
 use crate::job::JobState;
 use crate::metrics::Metrics;
-use crate::store::history::Summary;
+use crate::store::Report;
+use crate::store::history::Entry;
 
-pub fn job_ended(metrics: &Metrics, summary: &Summary) {
-    let entry = &summary.entry;
+pub fn job_ended(metrics: &Metrics, report: &Report) {
+    let entry = Entry::ended(report);
+    let failure = report.outcome.as_ref().err();
     let (queued, upstream) = (
         entry.queue_time().unwrap_or_default(),
         entry.upstream_time(),
@@ -27,13 +29,13 @@ pub fn job_ended(metrics: &Metrics, summary: &Summary) {
                 code = entry.code.as_deref().map(tracing::field::display),
                 queue_ms = queued.as_millis() as u64,
                 upstream_ms = upstream.unwrap_or_default().as_millis() as u64,
-                tickets = summary.tickets,
-                cause = summary.cause.as_deref(),
+                tickets = report.tickets,
+                cause = failure.and_then(|it| it.cause.as_deref()),
                 "job ended"
             )
         };
     }
-    match (entry.state, summary.is_notable) {
+    match (entry.state, report.is_notable) {
         (JobState::Failed, _) => log!(Level::WARN),
         (_, true) => log!(Level::INFO),
         (_, false) => log!(Level::DEBUG),

@@ -3,17 +3,16 @@
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use hyper::body::{Body as _, Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::{Engine, RunningJob};
+use super::Engine;
 use crate::job::{Claim, Failure, FailureKind};
 use crate::message::{Body, BoxError};
-use crate::store::redis::Attempt;
 use crate::upstream::Download;
 
 /// What was received before a client came, then the rest. `G` is dropped with it.
@@ -25,23 +24,12 @@ pub struct Joined<G> {
     _guard: G,
 }
 
-/// A place among the calls that an upstream may have at once.
-pub enum Slot {
-    Local { _slot: LocalSlot },
-    Shared { _attempt: Arc<Attempt> },
-}
-
-pub struct LocalSlot {
-    engine: &'static Engine,
-    claim: Claim,
-    _write: Option<WriteInFlight>,
-}
-
 /// Makes older reads stale when a streamed write begins, is answered, and ends.
 pub struct WriteInFlight {
-    engine: &'static Engine,
+    engine: Arc<Engine>,
     claim: Claim,
-    count: &'static AtomicUsize,
+    /// The write was sent after shutdown began.
+    is_late: bool,
 }
 
 impl<G> Joined<G> {
@@ -98,50 +86,26 @@ impl<G: Unpin> hyper::body::Body for Joined<G> {
     }
 }
 
-impl Slot {
-    pub fn new(job: &RunningJob, claim: Claim, is_late: bool) -> Slot {
-        match *job {
-            RunningJob::Shared(ref attempt) => Slot::Shared {
-                _attempt: attempt.clone(),
-            },
-            RunningJob::Local(engine, _) => Slot::Local {
-                _slot: LocalSlot {
-                    engine,
-                    claim,
-                    _write: (claim.is_write).then(|| WriteInFlight::new(engine, claim, is_late)),
-                },
-            },
-        }
-    }
-}
-
-impl Drop for LocalSlot {
-    fn drop(&mut self) {
-        self.engine.store.free_slot(&self.claim);
-    }
-}
-
 impl WriteInFlight {
     /// Takes no step, so that it can be made during one.
-    pub(super) fn new(engine: &'static Engine, claim: Claim, is_late: bool) -> WriteInFlight {
-        let count = &engine.streaming_writes[usize::from(is_late)];
-        count.fetch_add(1, Ordering::Relaxed);
+    pub(super) fn new(engine: &Arc<Engine>, claim: Claim, is_late: bool) -> WriteInFlight {
+        engine.streaming_writes[usize::from(is_late)].fetch_add(1, Ordering::Relaxed);
         WriteInFlight {
-            engine,
+            engine: engine.clone(),
             claim,
-            count,
+            is_late,
         }
     }
 
     pub async fn until_end_of(self, response: Download) -> Body {
-        self.engine.note_write(&self.claim).await;
+        self.engine.store.note_write(self.claim).await;
         Body::stream(Joined::new(VecDeque::new(), response, self))
     }
 }
 
 impl Drop for WriteInFlight {
     fn drop(&mut self) {
-        drop(self.engine.note_write(&self.claim));
-        self.count.fetch_sub(1, Ordering::Relaxed);
+        drop(self.engine.store.note_write(self.claim));
+        self.engine.streaming_writes[usize::from(self.is_late)].fetch_sub(1, Ordering::Relaxed);
     }
 }

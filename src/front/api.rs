@@ -15,9 +15,9 @@ use super::problem::Problem;
 use super::reply::{Pending, Reply, redirect};
 use super::request_body::after_discarding_body;
 use super::{browser, events, forwarding_headers, page, reload, status};
-use crate::engine::Status;
 use crate::job::{Id, JobState};
 use crate::message::{Body, Inbound, url};
+use crate::store::Status;
 
 /// No URL of the job API takes a body, but a form or an SDK may send a small one.
 const LARGEST_BODY: u64 = 64 << 10;
@@ -112,12 +112,17 @@ async fn view(
 }
 
 async fn status_now(front: &Front, id: Id) -> Result<Status, Problem> {
-    front.engine.status(id).await?.ok_or(Problem::UnknownId)
+    front
+        .engine
+        .store
+        .status(id)
+        .await?
+        .ok_or(Problem::UnknownId)
 }
 
 /// The status once the job has ended, or after `limit`.
 async fn status_at_end(front: &Front, id: Id, limit: Duration) -> Result<Status, Problem> {
-    let mut watcher = front.engine.watch(id, false);
+    let mut watcher = front.engine.store.watch(id, false);
     let ended = tokio::time::timeout(limit, watcher.until(status::has_ended)).await;
     match ended.ok().flatten() {
         Some(status) => Ok(status),
@@ -128,6 +133,7 @@ async fn status_at_end(front: &Front, id: Id, limit: Duration) -> Result<Status,
 async fn cancel(front: &Front, id: Id, limit: Duration) -> Result<Status, Problem> {
     let was_under_way = front
         .engine
+        .store
         .cancel(id)
         .await
         .map_err(|_| Problem::NotWritten)?;

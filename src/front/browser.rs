@@ -4,15 +4,17 @@
 //! browser has shown a cookie of longhold's own, or has had the result, the id alone is not enough.
 //! The come-back link carries a key, which never shows there, and earns another browser a cookie.
 
+use std::sync::Arc;
+
 use http::header::{ACCEPT, COOKIE, Entry, USER_AGENT};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue};
 
 use super::context::Front;
 use crate::config::Config;
-use crate::engine::{Down, TicketState};
 use crate::job::{Fingerprint, Id};
 use crate::message::{Chain, digest_of, headers, random};
+use crate::store::{Down, TicketState};
 
 /// Begins the name of each of longhold's cookies.
 pub const PREFIX: &str = "_longhold_";
@@ -98,19 +100,25 @@ pub async fn find(
     id: Id,
     request: &HeaderMap,
 ) -> Result<Option<TicketAccess>, Down> {
-    let Some(ticket) = front.engine.inspect(id, false).await? else {
+    let secrets: Vec<_> = values(request, BROWSER)
+        .map(|it| Secret(it).digest())
+        .collect();
+    let link_keys: Vec<_> = values(request, LINK).collect();
+    let is_own_browser = move |chain: &Arc<Chain>| {
+        chain.browser.is_some_and(|it| secrets.contains(&it))
+            || link_keys.iter().any(|it| is_link_key(*it, chain, id))
+    };
+    let Some(ticket) = front
+        .engine
+        .store
+        .inspect(id, is_own_browser.clone())
+        .await?
+    else {
         return Ok(None);
     };
-    let chain = &ticket.chain;
-    let is_own_browser = values(request, BROWSER)
-        .any(|it| Some(Secret(it).digest()) == chain.browser)
-        || values(request, LINK).any(|it| is_link_key(it, chain, id));
-    if is_own_browser && !ticket.is_bound {
-        front.engine.inspect(id, true).await?;
-    }
     let needs_cookie = id.is_navigation() && (ticket.is_bound || ticket.is_delivered);
     Ok(Some(TicketAccess {
-        may_have_result: is_own_browser || !needs_cookie,
+        may_have_result: is_own_browser(&ticket.chain) || !needs_cookie,
         ticket,
     }))
 }

@@ -12,10 +12,10 @@ use super::problem::Problem;
 use super::reply::{Outgoing, Reply, redirect};
 use super::returning::Returning;
 use super::{deliver, page, send_back, status};
-use crate::engine::{Answer, Promise, Visit};
-use crate::job::Id;
+use crate::job::{HandOver, Id};
 use crate::message::{Body, Chain, url};
 use crate::metrics::HangUpGuard;
+use crate::store::{Answer, Promise, Visit};
 
 pub struct Hold {
     front: Arc<Front>,
@@ -27,7 +27,7 @@ pub struct Hold {
     arrived: Instant,
     /// `None` on a chain's first request.
     pub returning: Option<Returning>,
-    pub id_policy: IdPolicy,
+    id_policy: IdPolicy,
     /// The client knows the job API, and wants a 202 after this long.
     pub accept_after: Option<Duration>,
     /// The request is a page load, so the progress page takes the place of JSON.
@@ -38,7 +38,7 @@ pub struct Hold {
 
 /// Whether a hold may end by giving its client an id to come back with.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum IdPolicy {
+enum IdPolicy {
     Offer,
     /// The request is held as in `block` mode, because the store is down, the process is stopping,
     /// or the client was sent back here for its result.
@@ -66,9 +66,9 @@ impl Hold {
         Hold {
             hang_up: HangUpGuard::new(&front.engine.metrics),
             front,
-            id_policy: match visit.is_returning() {
-                true => IdPolicy::Withhold,
-                false => IdPolicy::Offer,
+            id_policy: match visit.may_get_id {
+                true => IdPolicy::Offer,
+                false => IdPolicy::Withhold,
             },
             visit,
             cookie: None,
@@ -87,9 +87,7 @@ impl Hold {
                 // Every held request pays for this future, so what only its last step needs is boxed.
                 let concluding = {
                     let waited = match self.id_policy {
-                        IdPolicy::Refused if self.visit.is_shared() => {
-                            Box::pin(self.wait_for_store()).await
-                        }
+                        IdPolicy::Refused => Box::pin(self.wait_for_store()).await,
                         _ => self.wait().await,
                     };
                     Box::pin(self.conclude(waited))
@@ -103,13 +101,13 @@ impl Hold {
         }))
     }
 
-    /// Waits with no id, but only until it is worth asking the shared store for one again.
+    /// Waits with no id, but only until it is worth asking the store for one again.
     async fn wait_for_store(&mut self) -> Result<Answer, HoldEnd> {
-        let (front, end) = (self.front.clone(), self.usual_end());
+        let (recovery, end) = (self.visit.recovery(), self.usual_end());
         tokio::select! {
             biased;
             waited = self.wait() => waited,
-            () = front.engine.recovery() => Err(end),
+            () = recovery => Err(end),
         }
     }
 
@@ -139,10 +137,11 @@ impl Hold {
         }
         self.front.engine.metrics.holds.inc();
         let end = self.usual_end();
-        let may_hand_over = self.id_policy != IdPolicy::Refused;
-        let answer = self
-            .visit
-            .answer(may_hand_over.then_some(end != HoldEnd::StillRunning));
+        let answer = self.visit.answer(match (self.id_policy, end) {
+            (IdPolicy::Refused, _) => HandOver::Impossible,
+            (_, HoldEnd::StillRunning) => HandOver::WithError,
+            (_, HoldEnd::Redirect | HoldEnd::Accepted) => HandOver::Seamless,
+        });
         let answer = match limit {
             None => answer.await,
             Some((span, end)) => {
@@ -182,6 +181,7 @@ impl Hold {
         let waited = self
             .front
             .engine
+            .store
             .time_of(self.arrived)
             .since(self.chain.began);
         let left = route.max_wait.map(|most| most.saturating_sub(waited));
@@ -193,7 +193,10 @@ impl Hold {
         // A client that asked not to wait gets an id even when the result is at hand.
         let wants_no_wait = self.limit().is_some_and(|(span, _)| span.is_zero());
         let answer = match self.returning {
-            None if wants_no_wait => self.visit.send_away(),
+            None if wants_no_wait => {
+                self.visit.send_away();
+                None
+            }
             _ => self.visit.end(end == HoldEnd::Redirect).await,
         };
         match answer {
@@ -212,15 +215,14 @@ impl Hold {
         if let Some(hop) = self.returning
             && let Some(status) = send_back::is_needed(&answer, &self.chain, hop)
             // A challenge is better served here than in a loop. A 304 is of no use here at all.
-            && (self.front.engine.send_back(hop.id, hop.client.asking(&self.chain)).await
+            && (self.front.engine.store.send_back(hop.id, hop.client.asking(&self.chain)).await
                 || status == StatusCode::NOT_MODIFIED)
         {
             self.front.sent_back.note(status, &self.chain, hop);
             let original = url::public(&self.chain.route.public_prefix, &self.chain.target);
             return redirect(StatusCode::FOUND, original, &self.cors).into();
         }
-        let response =
-            deliver::response(&answer, &self.chain, self.returning, self.visit.is_peek());
+        let response = deliver::response(&answer, &self.chain, self.returning, self.visit.is_peek);
         let mut response = response.unwrap_or_else(|problem| problem.response(&self.cors));
         if let Some(cookie) = self.returning.and(self.cookie.take()) {
             response.headers_mut().append(header::SET_COOKIE, *cookie);
@@ -244,7 +246,7 @@ impl Hold {
                 Problem::StillRunning { id, result_url }.response(&self.cors)
             }
             HoldEnd::StillRunning | HoldEnd::Accepted => {
-                let status = match self.front.engine.status(id).await {
+                let status = match self.front.engine.store.status(id).await {
                     Ok(Some(status)) => status,
                     Ok(None) => return Problem::JobLost.response(&self.cors),
                     // The id is safe in the store, and this is the client's one chance to learn it.

@@ -11,14 +11,15 @@ use super::links::Urls;
 use super::problem::{self, Problem};
 use super::send_back::SentBack;
 use crate::config::{Config, Live, Route};
-use crate::engine::{Answer, Engine};
+use crate::engine::Engine;
 use crate::job::Id;
 use crate::message::headers::X_FORWARDED_FOR;
 use crate::message::{Caller, Chain, Inbound, Upload};
 use crate::metrics::Metrics;
+use crate::store::Answer;
 
 pub struct Front {
-    pub(super) engine: &'static Engine,
+    pub(super) engine: Arc<Engine>,
     pub(super) config: Arc<Live>,
     /// No reload changes this path, since clients hold URLs that contain it.
     pub(super) pending_path: String,
@@ -27,7 +28,7 @@ pub struct Front {
 }
 
 impl Front {
-    pub fn new(engine: &'static Engine, config: Arc<Live>) -> Front {
+    pub fn new(engine: Arc<Engine>, config: Arc<Live>) -> Front {
         problem::CODES
             .iter()
             .for_each(|code| engine.metrics.add_error(code));
@@ -38,6 +39,11 @@ impl Front {
             sent_back: SentBack::new(),
             untrusted_proxy_warning: Once::new(),
         }
+    }
+
+    /// Lets the engine make calls on one more thread.
+    pub fn add_thread(&self, runtime: tokio::runtime::Handle) {
+        self.engine.add_thread(runtime);
     }
 
     pub fn metrics(&self) -> &Metrics {

@@ -11,9 +11,9 @@ use percent_encoding::percent_decode_str;
 
 use super::links::{self, Wait};
 use crate::config::normal_path;
-use crate::engine::TicketState;
 use crate::job::Fingerprint;
 use crate::message::{Chain, url};
+use crate::store::TicketState;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {

@@ -8,9 +8,9 @@ use super::download_name;
 use super::problem::Problem;
 use super::returning::Returning;
 use crate::config::PublicPrefix;
-use crate::engine::Answer;
 use crate::job::Source;
 use crate::message::{self, Body, Chain, headers, references, url};
+use crate::store::Answer;
 
 const IDEMPOTENT_REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 

@@ -15,9 +15,9 @@ use tokio::time::{sleep, timeout};
 use super::context::Front;
 use super::cors::Cors;
 use super::{problem, status};
-use crate::engine::{Status, Watcher};
 use crate::job::{Id, JobState, Progress};
 use crate::message::Body;
+use crate::store::{Status, StatusWatcher};
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(15);
 /// Each job that starts moves all queued jobs up, so a queued job is looked at only this often.
@@ -26,7 +26,7 @@ const QUEUE_POLL_INTERVAL: Duration = Duration::from_millis(200);
 struct EventStream {
     front: Arc<Front>,
     id: Id,
-    watcher: Watcher,
+    watcher: StatusWatcher,
     sent: Sent,
 }
 
@@ -43,7 +43,7 @@ type Snapshot = (JobState, Option<usize>, Option<Arc<Progress>>);
 
 pub fn stream(front: Arc<Front>, id: Id, now: Status, cors: &Cors) -> Response<Body> {
     let source = EventStream {
-        watcher: front.engine.watch(id, true),
+        watcher: front.engine.store.watch(id, true),
         front,
         id,
         sent: Sent::Nothing,

@@ -63,7 +63,9 @@ pub fn rewrite(head: &mut Parts, peer: &Peer, config: &Config) {
             || name.starts_with("longhold_")
             || forwarding_headers::is_forged(name, &config.forwarding)
     });
-    hide_ids_in_referer(fields, &config.pending_path);
+    if fields.contains_key(header::REFERER) {
+        hide_ids_in_referer(fields, &config.pending_path);
+    }
     // HTTP/2 may send each cookie apart, and HTTP/1.1 allows one header.
     if head.version == Version::HTTP_2
         && let Entry::Occupied(mut cookies) = fields.entry(header::COOKIE)

@@ -15,10 +15,10 @@ use super::progress;
 use super::reply::{Pending, Reply};
 use super::request_body::read_hook_body;
 use crate::config::{Config, Route, Vendor, normal_path};
-use crate::engine::Callee;
 use crate::job::{Id, Token};
 use crate::message::place::{self, PlaceFault};
 use crate::message::{Inbound, Kept, Response, UploadFault, headers, url};
+use crate::store::Callee;
 
 const LONGHOLD_STATUS: HeaderName = HeaderName::from_static("longhold-status");
 
@@ -27,10 +27,9 @@ pub fn vendors_at<'a>(
     config: &'a Config,
     path: &str,
 ) -> impl Iterator<Item = (&'a Route, &'a Vendor)> {
-    config.lanes.iter().filter_map(move |lane| {
-        let vendor = lane.route.vendor()?;
-        (vendor.path == path && lane.may_have_jobs()).then_some((&*lane.route, vendor))
-    })
+    let retired = config.retired.iter().filter(|it| it.may_have_jobs());
+    let routes = config.routes.iter().chain(retired.map(|it| &it.route));
+    routes.filter_map(move |route| Some((&**route, route.vendor().filter(|it| it.path == path)?)))
 }
 
 /// Serves one of the URLs that a job's upstream was sent.
@@ -63,6 +62,7 @@ pub fn serve_own(
 async fn find(front: &Front, token: Token<'_>) -> Result<Option<Callee>, Problem> {
     front
         .engine
+        .store
         .find(token)
         .await
         .map_err(|_| Problem::NotWritten)
@@ -151,7 +151,7 @@ async fn call_back(
         )?)),
         None => None,
     };
-    let is_safe = front.engine.call_back(callee, response).await;
+    let is_safe = front.engine.store.call_back(callee, response).await;
     is_safe.then_some(()).ok_or(Problem::NotWritten)
 }
 

@@ -16,9 +16,9 @@ use super::request_body::read_body;
 use super::returning::Returning;
 use super::{outage, page, reload, send_back};
 use crate::config::{PublicPrefix, Route, normal_path};
-use crate::engine::TicketState;
 use crate::job::{Fingerprint, Id};
 use crate::message::{Body, BodyDigest, Inbound, Priority, headers, url};
+use crate::store::TicketState;
 
 pub enum HopAction {
     /// Hold the request, once the rest of its body has been discarded.
@@ -87,7 +87,7 @@ impl Hop {
         let (front, head, link) = (&self.front, &*self.head, self.link);
         let is_head = head.method == Method::HEAD;
         let (visit, chain) =
-            match outage::retry(self, id, || front.engine.attend(id, is_head)).await {
+            match outage::retry(self, id, || front.engine.store.attend(id, is_head)).await {
                 Ok(Some(found)) => found,
                 Ok(None) => return self.without_ticket(body),
                 Err(response) => return Ok(HopAction::Respond(response)),

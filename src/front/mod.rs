@@ -37,10 +37,12 @@ mod status;
 mod submit;
 mod tunnel;
 
-pub use crate::engine::Receipt;
+pub use crate::store::Receipt;
 pub use context::Front;
 pub use cors::Cors;
 pub use problem::{Problem, needs_tls, unreadable_head};
 pub use reply::{Outgoing, Pending, Reply};
+#[cfg(test)]
+pub use routing::{Routing, build_request};
 pub use session::{Replying, Session};
 pub use tunnel::Tunnel;

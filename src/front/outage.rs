@@ -9,9 +9,9 @@ use super::links::{self, Wait};
 use super::problem::Problem;
 use super::reply::redirect;
 use crate::config::{Client, Config, normal_path};
-use crate::engine::Down;
 use crate::job::Id;
 use crate::message::{Body, Chain, headers};
+use crate::store::Down;
 
 /// Runs `step`, and if the store is down, runs it again once the store is back. If the hop cannot be
 /// held that long, the error is the response for its client.
@@ -52,7 +52,7 @@ where
     engine.metrics.holds.inc();
     let recovered = async {
         loop {
-            engine.recovery().await;
+            engine.store.recovery().await;
             if let Ok(found) = step().await {
                 return found;
             }
@@ -67,7 +67,7 @@ where
     tokio::select! {
         found = recovered => return Ok(found),
         () = timed_out => {}
-        () = engine.closing() => {}
+        () = engine.store.closing() => {}
     }
     // After a 303, a write that is no part of the chain would come back as a GET and pass for one.
     let status = match chain.keeps_method() {
@@ -97,7 +97,7 @@ fn guess_chain(hop: &Hop, config: &Config) -> Chain {
             .clone(),
         method: head.method.clone(),
         target: links::without_hop(&head.uri.to_string()).into(),
-        began: hop.front.engine.time_of(hop.arrived),
+        began: hop.front.engine.store.time_of(hop.arrived),
         family: client.family,
         redirect_budget: client.redirect_budget,
         is_navigation: is_navigation(head),

@@ -7,9 +7,9 @@ use http::{Response, StatusCode};
 use serde_json::json;
 
 use super::cors::Cors;
-use crate::engine::Down;
 use crate::job::{FailureKind, Id, Refusal};
 use crate::message::{Body, KeyFault, NoRoom, UploadFault};
+use crate::store::Down;
 
 const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 const RETRY_AFTER: HeaderValue = HeaderValue::from_static("5");
@@ -180,7 +180,7 @@ impl Problem {
             Self::TooManyParts(_) => (413, "request_too_large", CLIENT),
             Self::NoRoute => (404, "no_route", "destination_not_found"),
             Self::UnknownId => (404, "unknown_id", OURS),
-            Self::JobLost | Self::Refused(Refusal::KeyLost) => (502, "job_lost", OURS),
+            Self::JobLost => (502, "job_lost", OURS),
             Self::NotAHop | Self::Prefetch => (409, "not_a_hop", OURS),
             Self::Refused(Refusal::KeyMismatch | Refusal::KeyUncertain) => {
                 (422, "idempotency_mismatch", CLIENT)
@@ -262,10 +262,6 @@ impl Problem {
                 "This Idempotency-Key was used here before the proxy's rules for telling callers apart \
                  changed, so it may be yours. This request was not sent: check whether the first one \
                  ran before you use another key."
-            }
-            Self::Refused(Refusal::KeyLost) => {
-                "A request with this Idempotency-Key was sent, and the store has lost its response. \
-                 This one was not sent: check whether the first one ran before you use another key."
             }
             Self::NotAHop => {
                 "This URL only waits for an earlier request's response, which a GET of it as it was \

@@ -5,9 +5,9 @@ use serde::Deserialize;
 use super::context::Front;
 use super::problem::Problem;
 use super::request_body::read_hook_body;
-use crate::engine::Callee;
 use crate::job::Progress;
 use crate::message::{Inbound, place};
+use crate::store::Callee;
 
 const LARGEST_REPORT: u64 = 1 << 20;
 const LONGEST_MESSAGE: usize = 1024;
@@ -27,6 +27,7 @@ pub async fn receive(front: &Front, callee: &Callee, body: Inbound) -> Result<()
     let malformed = |cause| Problem::Malformed(format!("The report cannot be used: {cause}."));
     let reported = front
         .engine
+        .store
         .report_progress(callee, progress.map_err(malformed)?);
     reported.await.map_err(|_| Problem::NotWritten)
 }

@@ -8,8 +8,8 @@ use http::{Response, StatusCode};
 
 use super::cors::Cors;
 use super::tunnel::Tunnel;
-use crate::engine::Receipt;
 use crate::message::Body;
+use crate::store::Receipt;
 
 pub type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 

@@ -49,7 +49,7 @@ impl Routing {
     pub fn on(route: &Arc<Route>, head: &Parts, path: &str, caller: Caller) -> Routing {
         let work = route.work();
         let claim = Claim {
-            lane: route.lane,
+            route: route.id,
             // A batch as a whole is no write: each of its parts has a claim of its own.
             is_write: route.is_write(&head.method) && work != Work::Batch,
             work,

@@ -6,9 +6,9 @@ use moka::sync::Cache;
 
 use super::links::Wait;
 use super::returning::{ClientKey, Returning};
-use crate::engine::Answer;
 use crate::job::{Fingerprint, RETURN_GRACE};
 use crate::message::{Chain, Request};
+use crate::store::Answer;
 
 const MOST_REMEMBERED: u64 = 10_000;
 

@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 use super::cors::Cors;
 use super::links::Urls;
 use super::problem::{self, Problem};
-use crate::engine::{Stage, Status};
 use crate::job::{self, JobState, Progress, Time};
 use crate::message::{self, Body, embed};
+use crate::store::{Stage, Status};
 
 const PREFERENCE_APPLIED: HeaderName = HeaderName::from_static("preference-applied");
 const LARGEST_BODY: u64 = 64 << 10;

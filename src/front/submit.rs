@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::Either;
 use http::header::{CONTENT_LENGTH, HeaderValue};
 use http::request::Parts;
 use hyper::body::Body as _;
 
 use super::batch;
 use super::browser::Secret;
-use super::chain::{Hold, IdPolicy};
+use super::chain::Hold;
 use super::context::Front;
 use super::cors::Cors;
 use super::forwarding_headers::is_https;
@@ -20,29 +19,23 @@ use super::reply::{Pending, Reply};
 use super::request_body::read_body;
 use super::routing::{Routed, Routing, build_request};
 use crate::config::{Config, Mode};
-use crate::engine::{Visit, Wish};
 use crate::job::{Fingerprint, JobState, Refusal};
 use crate::message::{Chain, Kept, Priority, Request, Upload};
 use crate::metrics::HangUpGuard;
+use crate::store::AdmitOptions;
 
 /// How long a call runs in its client's task before the request counts as held.
 const QUICK: Duration = Duration::from_millis(100);
 
-/// A request that has its ticket.
-struct Admitted {
+/// A request that has been read whole.
+struct Submission {
     front: Arc<Front>,
-    request: Arc<Request>,
-    visit: Visit,
-    hang_up: HangUpGuard,
     cors: Cors,
     arrived: Instant,
     accept_after: Option<Duration>,
     browser: Option<Box<Secret>>,
-    /// The client can be given no id, since the process is stopping or the shared store is down.
-    gets_no_id: bool,
 }
 
-/// A request with no body is admitted here and now, which keeps the quick path's future small.
 pub fn submit(
     front: Arc<Front>,
     config: &Arc<Config>,
@@ -53,93 +46,89 @@ pub fn submit(
         mut routing,
         mut head,
         body: upload,
-        mut browser,
+        browser,
         arrived,
     } = routed;
-    let (route, cors) = (&routing.route, cors.clone());
+    let route = &routing.route;
     let prefer = route.respond_async.then(|| Prefer::take(&mut head.headers));
     let prefer = prefer.unwrap_or_default();
     let accept_after =
         (prefer.is_async || route.mode == Mode::Async).then(|| prefer.wait_on(route));
-    if accept_after.is_some() && front.engine.is_down_for(route.lane) {
+    if accept_after.is_some() && front.engine.store.is_down_for(route) {
         return Err(Problem::Refused(Refusal::StoreDown));
     }
-    let admit = move |front: Arc<Front>, request: Arc<Request>, head, cors, browser| {
-        let admitted = Admitted {
-            gets_no_id: front.engine.is_draining() || front.engine.is_shared(),
-            visit: front.engine.admit(&request, head)?,
-            hang_up: HangUpGuard::new(&front.engine.metrics),
-            front,
-            request,
-            cors,
-            arrived,
-            accept_after,
-            browser,
-        };
-        Ok::<_, Problem>(admitted.reply())
+    let submission = Submission {
+        front,
+        cors: cors.clone(),
+        arrived,
+        accept_after,
+        browser,
     };
-    let is_whole = upload.is_end_stream() && !route.is_batch;
-    if is_whole && !front.engine.is_shared() {
-        let request = build_request(&front.engine.budget, routing, &head, Default::default())?;
-        return Ok(Box::pin(admit(front, request, head, cors, browser)?));
+    // A request with no body has a future of its own, which keeps the quick path's small.
+    if upload.is_end_stream() && !route.is_batch {
+        let budget = &submission.front.engine.budget;
+        let request = build_request(budget, routing, &head, Default::default())?;
+        return Ok(Box::pin(submission.reply(request, head)));
     }
     let batch_config = route.is_batch.then(|| config.clone());
     Ok(Box::pin(async move {
-        let admitted = async {
-            let body = match is_whole {
-                true => Default::default(),
-                false => receive(&front, batch_config, &mut routing, &mut head, upload).await?,
-            };
-            let request = build_request(&front.engine.budget, routing, &head, body)?;
-            if front.engine.is_shared() {
-                let held = Box::pin(hold_shared(
-                    &front,
-                    &request,
-                    &cors,
-                    arrived,
-                    accept_after,
-                    &mut browser,
-                ));
-                if let Some(hold) = held.await? {
-                    return Ok(Either::Left(std::future::ready(hold.reply())));
-                }
-            }
-            front.engine.prepare(&request).await;
-            admit(front, request, head, cors.clone(), browser).map(Either::Right)
-        };
-        match admitted.await {
-            Ok(reply) => reply.await,
-            Err(problem) => problem.response(&cors).into(),
+        let front = &submission.front;
+        let body = receive(front, batch_config, &mut routing, &mut head, upload).await;
+        match body.and_then(|body| build_request(&front.engine.budget, routing, &head, body)) {
+            Ok(request) => submission.reply(request, head).await,
+            Err(problem) => problem.response(&submission.cors).into(),
         }
     }))
 }
 
-/// `None` if the shared store cannot take the request, and this node is to serve it alone.
-async fn hold_shared(
-    front: &Arc<Front>,
-    request: &Arc<Request>,
-    cors: &Cors,
-    arrived: Instant,
-    accept_after: Option<Duration>,
-    browser: &mut Option<Box<Secret>>,
-) -> Result<Option<Hold>, Problem> {
-    let (chain, cookie) = begin_chain(front, request, arrived, browser);
-    let is_held =
-        || !request.route.first_hold.is_zero() || chain.redirect_budget.max_redirects == Some(0);
-    let wish = Wish {
-        will_wait: accept_after.map_or_else(is_held, |wait| !wait.is_zero()),
-        needs_id: accept_after.is_some(),
-    };
-    let mut hang_up = HangUpGuard::new(&front.engine.metrics);
-    let admitted = front.engine.admit_shared(request, &chain, wish).await;
-    hang_up.disarm();
-    Ok(admitted.transpose()?.map(|visit| {
-        front.engine.metrics.admitted.inc();
-        log_admitted(request);
-        let mut hold = Hold::new(front.clone(), visit, chain, cors.clone(), arrived);
-        (hold.accept_after, hold.cookie) = (accept_after, cookie);
-        hold
-    }))
+impl Submission {
+    async fn reply(mut self, request: Arc<Request>, parts: Box<Parts>) -> Reply {
+        let (engine, route, head) = (&self.front.engine, &request.route, &request.head);
+        let first_hold = self.accept_after.unwrap_or(route.first_hold);
+        let mut begin_chain =
+            || begin_chain(&self.front, &request, self.arrived, &mut self.browser);
+        let begun = first_hold.is_zero().then(&mut begin_chain);
+        let is_sent_on = |chain: &&Arc<Chain>| {
+            self.accept_after.is_some() || chain.redirect_budget.max_redirects != Some(0)
+        };
+        let options = AdmitOptions {
+            needs_id: self.accept_after.is_some(),
+            id_at_once: begun
+                .as_ref()
+                .map(|(chain, _)| chain)
+                .filter(is_sent_on)
+                .cloned(),
+        };
+        // Declared before the visit, so that the store hears of a hang-up before it is counted.
+        let mut hang_up = HangUpGuard::new(&engine.metrics);
+        let (mut visit, mut call) = match engine.admit(&request, parts, options).await {
+            Ok(admitted) => admitted,
+            Err(refusal) => {
+                hang_up.disarm();
+                return Problem::from(refusal).response(&self.cors).into();
+            }
+        };
+        engine.metrics.admitted.inc();
+        tracing::debug!(route = route.name, method = %head.method, path = &*head.path_for_log(), "request admitted");
+
+        let limits = [route.max_wait, route.longest_hold()].into_iter().flatten();
+        let quick = limits.fold(QUICK.min(first_hold).min(route.timeout), Duration::min);
+        if !quick.is_zero()
+            && let Some(response) = call.run(&mut visit, self.arrived + quick).await
+        {
+            hang_up.disarm();
+            let (status, took) = (response.status().as_u16(), Some(self.arrived.elapsed()));
+            (engine.metrics).job_ended(&route.name, JobState::Completed, Duration::ZERO, took);
+            tracing::debug!(route = route.name, method = %head.method, path = &*head.path_for_log(), status, "answered at once");
+            return response.into_inner().into();
+        }
+        drop(call);
+        hang_up.disarm();
+        let (chain, cookie) = begun.unwrap_or_else(begin_chain);
+        let mut hold = Hold::new(self.front, visit, chain, self.cors, self.arrived);
+        (hold.accept_after, hold.cookie) = (self.accept_after, cookie);
+        hold.reply()
+    }
 }
 
 /// The request's chain and, for a page load, the cookie that goes out with its id.
@@ -150,7 +139,11 @@ fn begin_chain(
     browser: &mut Option<Box<Secret>>,
 ) -> (Arc<Chain>, Option<Box<HeaderValue>>) {
     let config = front.config.load();
-    let mut chain = Chain::of(request, &config.clients, front.engine.time_of(arrived));
+    let mut chain = Chain::of(
+        request,
+        &config.clients,
+        front.engine.store.time_of(arrived),
+    );
     front.sent_back.limit_redirects(request, &mut chain);
     let cookie = chain.is_navigation.then(|| {
         let secret = browser.get_or_insert_with(|| Secret::new().into());
@@ -159,42 +152,6 @@ fn begin_chain(
         secret.cookie(&config, is_https).into()
     });
     (chain.into(), cookie)
-}
-
-fn log_admitted(request: &Request) {
-    let (route, head) = (&request.route.name, &request.head);
-    tracing::debug!(route, method = %head.method, path = &*head.path_for_log(), "request admitted");
-}
-
-impl Admitted {
-    async fn reply(mut self) -> Reply {
-        let (route, head) = (&self.request.route, &self.request.head);
-        self.front.engine.metrics.admitted.inc();
-        log_admitted(&self.request);
-
-        let limits = [route.max_wait, route.longest_hold()].into_iter().flatten();
-        let first_hold = self.accept_after.unwrap_or(route.first_hold);
-        let quick = limits.fold(QUICK.min(first_hold).min(route.timeout), Duration::min);
-        if !quick.is_zero()
-            && let Some(response) = self.visit.call_directly(self.arrived + quick).await
-        {
-            let (status, took) = (response.status().as_u16(), Some(self.arrived.elapsed()));
-            let metrics = &self.front.engine.metrics;
-            metrics.job_ended(&route.name, JobState::Completed, Duration::ZERO, took);
-            tracing::debug!(route = route.name, method = %head.method, path = &*head.path_for_log(), status, "answered at once");
-            self.hang_up.disarm();
-            return response.into();
-        }
-        self.hang_up.disarm();
-        let (chain, cookie) =
-            begin_chain(&self.front, &self.request, self.arrived, &mut self.browser);
-        let mut hold = Hold::new(self.front, self.visit, chain, self.cors, self.arrived);
-        (hold.accept_after, hold.cookie) = (self.accept_after, cookie);
-        if self.gets_no_id {
-            hold.id_policy = IdPolicy::Withhold;
-        }
-        hold.reply()
-    }
 }
 
 /// Reads the request's body. `batch_config` is set if the request is a batch, which is checked too.
@@ -218,7 +175,7 @@ async fn receive(
     head.headers.insert(CONTENT_LENGTH, body.0.len().into());
     if let Some(config) = batch_config {
         routing.route = batch::check(front, &config, head, &body.0).await?;
-        routing.claim.lane = routing.route.lane;
+        routing.claim.route = routing.route.id;
     }
     Ok(body)
 }

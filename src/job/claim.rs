@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{KeyRules, Time, Tokens};
+use serde::{Deserialize, Serialize};
+
+use super::{RouteId, RouteLimits, Time, Tokens};
 
 /// A digest too long to collide by chance or by design.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fingerprint(pub [u8; 16]);
 
 impl Fingerprint {
@@ -22,13 +24,12 @@ impl Fingerprint {
 }
 
 /// A path or a client address, as far as read-your-writes goes. A collision costs one extra call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Scope(pub u64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
-    /// The index of the route's [`Terms`](super::Terms).
-    pub lane: usize,
+    pub route: RouteId,
     pub is_write: bool,
     pub work: Work,
     pub join: Join,
@@ -37,24 +38,29 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// Whether sending it twice does no harm.
+    /// Whether sending the request twice does no harm.
     pub fn is_repeatable(&self) -> bool {
         self.work == Work::Batch || (!self.is_write && !self.needs_store())
     }
 
-    /// Whether it must be on disk before it is sent, even if no id is handed out.
+    /// Whether the job must be in a durable store before it is sent, even if no id is handed out.
     pub fn needs_store(&self) -> bool {
         self.work == Work::Callback || matches!(self.join, Join::Keyed { .. })
     }
 
-    /// Whether its client must be warned when it may have run.
+    /// Whether the job must not begin again after a store has lost track of it.
+    pub fn runs_once(&self) -> bool {
+        self.has_effects() || !self.is_repeatable()
+    }
+
+    /// Whether the client must be warned when its request may have run.
     pub fn has_effects(&self) -> bool {
         self.is_write || self.work == Work::Batch
     }
 }
 
 /// What running a job means.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Work {
     #[default]
@@ -65,7 +71,7 @@ pub enum Work {
 }
 
 /// Which other requests may share a job with this one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Join {
     Never,
     Read {
@@ -82,8 +88,29 @@ pub enum Join {
     },
 }
 
+/// Digests of an Idempotency-Key without its caller, and of the settings that said who its caller was.
+/// All are zero for a key from a store of format 1.
+///
+/// What a caller is can change with the config. A repeat then has another `key`, so each key is also
+/// listed by these.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct KeyRules {
+    /// The key, with its request's host, method and path.
+    pub name: u64,
+    /// The route's `identity`.
+    pub identity: u32,
+    /// `trusted_proxies` and `forwarded_header`.
+    pub addressing: u32,
+}
+
+impl KeyRules {
+    pub fn is_known(self) -> bool {
+        self != KeyRules::default()
+    }
+}
+
 /// Who may have a response, among the requests that joined its job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Sharing {
     One,
@@ -92,7 +119,7 @@ pub enum Sharing {
     Cacheable,
 }
 
-pub trait Request: Clone {
+pub trait Request: Clone + 'static {
     type Response: Response;
     /// What later hops need to know of the first request.
     type Chain: Clone;
@@ -100,6 +127,8 @@ pub trait Request: Clone {
     type Deposit: Clone;
 
     fn claim(&self) -> Claim;
+    /// The settings of its route when it arrived.
+    fn limits(&self) -> &Arc<RouteLimits>;
     fn deposit(&self) -> Self::Deposit;
     /// The kind of client that began a chain.
     fn family(chain: &Self::Chain) -> &Arc<str>;

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use super::Progress;
 
+/// How many of a route's latest jobs its estimates go by.
+pub const RECENT_JOBS: usize = 15;
+
 /// What is known of a route's jobs in general.
 pub struct Pace {
     /// How long its latest jobs took.

@@ -1,31 +1,23 @@
-//! The rules: states, tickets, queue order and expiry. No I/O happens here, and time is an argument.
+//! The rules of a job's life, for every store. No I/O happens here, and time is an argument.
 
+mod audience;
 mod claim;
 mod estimate;
 mod failure;
 mod id;
-mod keys;
 mod ledger;
-mod marks;
-mod queue;
-mod schedule;
+mod limits;
 mod state;
-#[cfg(test)]
-mod tests;
+mod tables;
 mod time;
-mod writes;
 
-pub use claim::{Claim, Fingerprint, Join, Request, Response, Scope, Sharing, Work};
-pub use estimate::Pace;
+pub use audience::{Deliverable, Permit};
+pub use claim::{Claim, Fingerprint, Join, KeyRules, Request, Response, Scope, Sharing, Work};
+pub use estimate::{Pace, RECENT_JOBS};
 pub use failure::{Failure, FailureKind};
-pub use id::{Id, JobNumber, TicketKey};
-pub use keys::KeyRules;
-pub use ledger::{
-    Admitted, Answer, Change, Clearance, Item, JobRecord, Ledger, Medium, Offer, Part, Phase,
-    Progress, Recorded, Recovered, RecoveredJob, Refusal, Report, Source, Stage, Status,
-    StreamReason, TicketRecord, TicketState, Token, Tokens, Uncollected, was_not_done,
-};
-pub use marks::Marks;
-pub use queue::{Load, Terms};
+pub use id::{AttemptId, Id, JobNumber, TicketKey, WaiterId};
+pub use ledger::*;
+pub use limits::{Durability, Load, RouteId, RouteLimits, UpstreamId};
 pub use state::JobState;
-pub use time::{RETURN_GRACE, Time};
+pub use tables::{Doubt, Name, Room, Tables};
+pub use time::{NO_JOIN, RETRY_WINDOW, RETURN_GRACE, Time};

@@ -22,7 +22,7 @@ struct Meters {
 
 /// Frees something that may be lost, or returns false if there is nothing.
 pub trait Reclaim: Send + Sync {
-    fn reclaim(&self, medium: Medium) -> bool;
+    fn reclaim(self: Arc<Self>, medium: Medium) -> bool;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

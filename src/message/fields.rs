@@ -45,20 +45,25 @@ impl Fields {
         self.0.len() as u64
     }
 
+    fn lines(&self) -> impl Iterator<Item = &[u8]> {
+        let mut start = 0;
+        let ends = memchr::memchr_iter(b'\n', &self.0);
+        ends.map(move |end| &self.0[std::mem::replace(&mut start, end + 1)..end])
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Field<'_>> {
-        let mut rest = &*self.0;
-        std::iter::from_fn(move || {
-            let (name, after) = rest.split_at(rest.iter().position(|byte| *byte == b':')?);
-            let end = memchr::memchr(b'\n', after)?;
-            rest = &after[end + 1..];
-            Some((name, &after[1..end]))
+        self.lines().filter_map(|line| {
+            let colon = memchr::memchr(b':', line)?;
+            Some((&line[..colon], &line[colon + 1..]))
         })
     }
 
     /// `name` must be in lower case.
     pub fn all(&self, name: &str) -> impl Iterator<Item = &[u8]> {
-        let named = self.iter().filter(move |field| field.0 == name.as_bytes());
-        named.map(|(_, value)| value)
+        self.lines().filter_map(|line| {
+            let (own, rest) = line.split_at_checked(name.len())?;
+            rest.strip_prefix(b":").filter(|_| own == name.as_bytes())
+        })
     }
 
     pub fn get(&self, name: &str) -> Option<&[u8]> {

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::fields::Field;
 use super::{Arrival, Caller, Forwarded, KeyFault, caller, headers, url};
 use crate::config::{IdentityPart, Route};
-use crate::job::{Fingerprint, Join, Scope};
+use crate::job::{Durability, Fingerprint, Join, Scope};
 
 #[derive(Default)]
 pub struct BodyDigest(Option<Box<blake3::Hasher>>);
@@ -39,17 +39,6 @@ impl Arrival {
 
     pub fn exact(&self) -> Fingerprint {
         self.exact_digest().finish_on(&self.route)
-    }
-
-    /// Versions of [`Arrival::read_key`] and [`Arrival::exact`] that are the same on every node.
-    pub fn shared_keys(&self, lane: &str) -> [Fingerprint; 2] {
-        [self.read_digest(), self.exact_digest()].map(|mut digest| {
-            digest.add(lane.as_bytes());
-            // While a new config rolls out, nodes with different `identity` rules must not share
-            // reads.
-            digest.add(&self.route.sharing_rules);
-            digest.finish_for_storing()
-        })
     }
 
     fn read_digest(&self) -> Digest {
@@ -88,7 +77,7 @@ impl Arrival {
         let mut digest = Digest::default();
         let is_varied = |name: &[u8]| varied.iter().any(|it| it.eq_ignore_ascii_case(name));
         self.add_headers(&mut digest, is_varied);
-        digest.finish()
+        digest.finish_on(&self.route)
     }
 
     /// Whether the route lists an identity and this request carries some of it.
@@ -231,9 +220,13 @@ impl Digest {
     }
 
     fn finish_on(mut self, route: &Route) -> Fingerprint {
-        self.add(&(route.lane as u32).to_le_bytes());
+        self.add(&route.id.0.to_le_bytes());
+        // Reads that were told apart by other rules share nothing.
         self.add(&route.sharing_rules[..8]);
-        self.finish()
+        match route.limits.durability {
+            Durability::Shared => self.finish_for_storing(),
+            Durability::None | Durability::Journaled => self.finish(),
+        }
     }
 
     pub(super) fn finish_for_storing(&self) -> Fingerprint {

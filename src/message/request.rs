@@ -7,13 +7,13 @@ use std::sync::{Arc, OnceLock};
 use http::request::Parts;
 use http::{Extensions, Method};
 
-use super::budget::Charge;
+use super::budget::{Budget, Charge};
 use super::fields::Fields;
 use super::response::PREPAID_HEAD;
 use super::spool::PREPAID_BODY;
 use super::{Caller, Chain, Kept, Response, StoredCopy, url};
-use crate::config::Route;
-use crate::job::{self, Claim, Fingerprint, Sharing, Tokens};
+use crate::config::{Route, normal_path};
+use crate::job::{self, Claim, Fingerprint, Join, Medium, RouteLimits, Sharing, Tokens};
 
 /// What a ticket, a job, their chain and their table entries take, with allocator overhead.
 const RECORD_BYTES: u64 = 1024;
@@ -117,6 +117,29 @@ impl Arrival {
             _charge: charge,
         })
     }
+
+    /// Takes back a request from a store, whatever the limits now are.
+    pub fn restore(self, budget: &Budget, claim: Claim) -> Arc<Request> {
+        let charge = budget.overdraw(Medium::Memory, self.cost());
+        self.into_request(claim, charge)
+    }
+
+    /// Fills in what a store may leave out of a claim, since it follows from the request.
+    pub fn complete(&self, mut claim: Claim) -> Claim {
+        let path = normal_path(url::path_of(&self.head.target));
+        (claim.route, claim.scopes) = (self.route.id, self.caller.scopes(&path));
+        if let Join::Read { key, .. } = &mut claim.join {
+            *key = self.read_key();
+        }
+        claim
+    }
+}
+
+impl Request {
+    /// The length of the body, even if that was left in the store.
+    pub fn body_len(&self) -> u64 {
+        self.copy.get().map_or(self.body.len(), |it| it.extent.size)
+    }
 }
 
 impl Deref for Request {
@@ -134,6 +157,10 @@ impl job::Request for Arc<Request> {
 
     fn claim(&self) -> Claim {
         self.claim
+    }
+
+    fn limits(&self) -> &Arc<RouteLimits> {
+        &self.route.limits
     }
 
     fn deposit(&self) -> Arc<Charge> {

@@ -1,5 +1,6 @@
 //! An upstream's response as a job keeps it.
 
+use std::error::Error;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -56,6 +57,20 @@ impl Response {
         Ok(response)
     }
 
+    /// The head of a response that a store has kept.
+    pub fn stored_head(
+        status: u16,
+        reason: Option<Vec<u8>>,
+        fields: &Fields,
+    ) -> Result<Parts, Box<dyn Error + Send + Sync>> {
+        let (mut head, ()) = http::Response::new(()).into_parts();
+        (head.status, head.headers) = (StatusCode::from_u16(status)?, fields.unpack());
+        if let Some(reason) = reason {
+            head.extensions.insert(ReasonPhrase::try_from(reason)?);
+        }
+        Ok(head)
+    }
+
     /// Takes back a response from a store, whatever the limits now are.
     pub fn restore(budget: &Budget, head: Parts, body: Kept) -> Response {
         let mut response = Response::new(head, Payload::Kept(body));
@@ -63,8 +78,20 @@ impl Response {
         response
     }
 
-    pub fn live(head: Parts, body: Body) -> Response {
-        Response::new(head, Payload::Live(Mutex::new(Some(body))))
+    /// A response whose body is still arriving. It has none until [`Response::set_live_body`].
+    pub fn live(head: Parts) -> Response {
+        Response::new(head, Payload::Live(Mutex::default()))
+    }
+
+    pub fn set_live_body(&self, body: Body) {
+        if let Payload::Live(slot) = &self.payload {
+            *slot.lock() = Some(body);
+        }
+    }
+
+    /// Whether the body was left in the store.
+    pub fn is_unread(&self) -> bool {
+        matches!(self.payload, Payload::Unread(_))
     }
 
     pub fn unread(head: Parts, len: u64) -> Response {

@@ -49,6 +49,9 @@ pub struct Spool<'a> {
     file: Option<TempFile>,
 }
 
+/// What a spool has taken in so far.
+pub struct Received(Buffer, Option<TempFile>);
+
 #[derive(Default)]
 struct Buffer {
     bytes: Vec<u8>,
@@ -93,11 +96,17 @@ impl<'a> Spool<'a> {
         Box::pin(self.write(chunk, is_small)).await
     }
 
-    pub fn finish(self) -> Kept {
-        match self.file {
-            Some(file) => Kept::File(Arc::new(file)),
-            None => self.buffer.into(),
-        }
+    pub fn finish(mut self) -> Kept {
+        self.take().finish()
+    }
+
+    pub fn take(&mut self) -> Received {
+        Received(std::mem::take(&mut self.buffer), self.file.take())
+    }
+
+    /// Undoes [`Spool::take`].
+    pub fn put_back(&mut self, Received(buffer, file): Received) {
+        (self.buffer, self.file) = (buffer, file);
     }
 
     fn reserve(&mut self, len: u64) -> bool {
@@ -151,6 +160,15 @@ impl<'a> Spool<'a> {
             temp.displaced = None;
         }
         Ok(())
+    }
+}
+
+impl Received {
+    pub fn finish(self) -> Kept {
+        match self.1 {
+            Some(file) => Kept::File(Arc::new(file)),
+            None => self.0.into(),
+        }
     }
 }
 

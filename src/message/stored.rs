@@ -1,6 +1,6 @@
 //! A message's copy in a durable store, which is erased once nothing in memory needs the message.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
@@ -24,7 +24,7 @@ pub type Trash = Mutex<Vec<Extent>>;
 
 pub struct StoredCopy {
     pub extent: Extent,
-    pub trash: Arc<Trash>,
+    pub trash: Weak<Trash>,
 }
 
 impl Message {
@@ -47,6 +47,8 @@ impl Message {
 
 impl Drop for StoredCopy {
     fn drop(&mut self) {
-        self.trash.lock().push(self.extent);
+        self.trash
+            .upgrade()
+            .inspect(|it| it.lock().push(self.extent));
     }
 }

@@ -93,7 +93,7 @@ impl Server {
 
     /// Accepts on this thread, and serves on `threads` of them, this one included.
     pub async fn run(self: Arc<Self>, listener: TcpListener, threads: usize) -> io::Result<()> {
-        let workers = workers::Workers::start(threads)?;
+        let workers = workers::Workers::start(threads, |runtime| self.front.add_thread(runtime))?;
         accept::accept(&self, listener, workers).await
     }
 

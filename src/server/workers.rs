@@ -4,7 +4,7 @@ use std::io;
 use std::net::{IpAddr, TcpStream};
 use std::time::Duration;
 
-use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
+use tokio::runtime::{Builder, Handle, LocalOptions, LocalRuntime};
 use tokio::sync::mpsc;
 
 use super::accept::Permit;
@@ -40,8 +40,13 @@ pub fn runtime() -> io::Result<LocalRuntime> {
 }
 
 impl Workers {
-    pub fn start(threads: usize) -> io::Result<Workers> {
-        let others = (1..threads).map(start_thread);
+    /// `on_start` is given the runtime of each new thread.
+    pub fn start(threads: usize, on_start: impl Fn(Handle)) -> io::Result<Workers> {
+        let others = (1..threads).map(|number| {
+            let (sender, runtime) = start_thread(number)?;
+            on_start(runtime);
+            Ok(sender)
+        });
         Ok(Workers {
             others: others.collect::<io::Result<_>>()?,
             turn: 0,
@@ -57,7 +62,7 @@ impl Workers {
     }
 }
 
-fn start_thread(number: usize) -> io::Result<mpsc::UnboundedSender<Accepted>> {
+fn start_thread(number: usize) -> io::Result<(mpsc::UnboundedSender<Accepted>, Handle)> {
     let (sender, mut assigned) = mpsc::unbounded_channel();
     let (report, started) = std::sync::mpsc::channel();
     let serve = async move {
@@ -70,10 +75,10 @@ fn start_thread(number: usize) -> io::Result<mpsc::UnboundedSender<Accepted>> {
     let thread = std::thread::Builder::new().name(format!("longhold-{number}"));
     thread.spawn(move || match runtime() {
         Ok(runtime) => {
-            drop(report);
+            drop(report.send(Ok(runtime.handle().clone())));
             runtime.block_on(serve);
         }
-        Err(error) => drop(report.send(error)),
+        Err(error) => drop(report.send(Err(error))),
     })?;
-    started.recv().map_or(Ok(sender), Err)
+    Ok((sender, started.recv().map_err(io::Error::other)??))
 }

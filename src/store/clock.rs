@@ -1,27 +1,51 @@
-//! Calendar time that never steps: the system's at start, and monotonic from then on.
+//! Calendar time that does not step with the system's: it is read once, and is monotonic from then on.
 
-use std::time::{Instant, SystemTime};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::job::Time;
 
 pub struct Clock {
-    started: Instant,
-    start_time: Time,
+    /// `None` for a clock that moves only when it is set.
+    started: Option<Instant>,
+    /// The time at `started`.
+    origin: AtomicU64,
 }
 
 impl Clock {
     pub fn start() -> Clock {
+        let now = Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Clock {
-            started: Instant::now(),
-            start_time: Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            started: Some(Instant::now()),
+            origin: now.0.into(),
         }
     }
 
-    pub fn time_of(&self, instant: Instant) -> Time {
-        self.start_time + (instant - self.started)
+    #[cfg(test)]
+    pub fn stopped_at(time: Time) -> Clock {
+        Clock {
+            started: None,
+            origin: time.0.into(),
+        }
     }
 
-    pub fn instant_of(&self, time: Time) -> Instant {
-        self.started + time.since(self.start_time)
+    #[cfg(test)]
+    pub fn advance(&self, span: Duration) {
+        self.origin.fetch_add((Time(0) + span).0, Relaxed);
+    }
+
+    pub fn time_of(&self, instant: Instant) -> Time {
+        Time(self.origin.load(Relaxed)) + self.started.map_or(Duration::ZERO, |it| instant - it)
+    }
+
+    /// Follows another machine's clock, which showed `time` at some moment between `sent` and now.
+    pub fn follow(&self, time: Time, sent: Instant) {
+        if self.started.is_some() {
+            let (earliest, latest) = (self.time_of(sent), self.time_of(Instant::now()));
+            self.origin
+                .fetch_add(time.0.saturating_sub(latest.0), Relaxed);
+            self.origin
+                .fetch_sub(earliest.0.saturating_sub(time.0), Relaxed);
+        }
     }
 }

@@ -1,89 +1,79 @@
-//! The store's steps for operators.
+//! What an operator can see and do.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use super::history::{Entry, Query};
-use super::{State, Store};
+use super::history::{ArchiveError, Entry, Query};
+use super::{Down, Store};
 use crate::config::Config;
 use crate::job::{FailureKind, JobNumber, Load, Uncollected};
 
-/// Jobs that are looked at in one step, so that a long search does not keep requests waiting.
-const SEARCHED_AT_ONCE: usize = 256;
+/// Metrics matter most when the store has gone silent, so they do not wait long for it.
+const LONGEST_COUNT: Duration = Duration::from_secs(1);
 
 /// What a store has in hand.
 #[derive(Default)]
 pub struct Census {
+    /// By name, which a route shares with the one that it has replaced.
     pub routes: BTreeMap<String, Load>,
     /// By client family.
     pub uncollected: BTreeMap<String, Uncollected>,
     pub is_up: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("the store is down")]
+    Down,
+    #[error(transparent)]
+    Archive(#[from] ArchiveError),
+}
+
 impl Census {
-    /// Several lanes may have one name.
-    pub fn add(&mut self, route: &str, load: Load) {
-        let total = self.routes.entry(route.into()).or_default();
-        total.queued += load.queued;
-        total.running += load.running;
+    pub(super) fn add(&mut self, route: &str, load: Load) {
+        if load != Load::default() {
+            let total = self.routes.entry(route.into()).or_default();
+            total.queued += load.queued;
+            total.running += load.running;
+        }
     }
 }
 
 impl Store {
-    pub fn census(&self, config: &Config) -> Census {
-        let mut census = Census::default();
-        for route in &config.routes {
-            census.add(&route.name, Load::default());
+    /// While Redis is down, this has only what the node serves alone.
+    pub async fn census(&self, config: &Config) -> Census {
+        let routes = config
+            .routes
+            .iter()
+            .map(|it| (it.name.clone(), Load::default()));
+        let mut census = Census {
+            routes: routes.collect(),
+            ..Census::default()
+        };
+        self.count_memory(config, &mut census);
+        if let Some(redis) = &self.0.redis {
+            let counted = tokio::time::timeout(LONGEST_COUNT, redis.count(&mut census)).await;
+            census.is_up = counted == Ok(Ok(()));
         }
-        self.step(|State { ledger, .. }, _| {
-            for (lane, load) in config.lanes.iter().zip(ledger.loads()) {
-                if load != Load::default() {
-                    census.add(&lane.route.name, load);
-                }
-            }
-            let families = ledger.uncollected().iter();
-            census.uncollected = families.map(|(name, it)| (name.to_string(), *it)).collect();
-            census.is_up = !ledger.is_down();
-        });
         census
     }
 
-    /// Every unfinished job, and the history that is in memory.
-    pub fn page(&self, query: &Query) -> Vec<Entry> {
-        let numbers = match query.filter.job {
-            Some(job) => vec![job],
-            None => self.step(|state, _| {
-                (state
-                    .ledger
-                    .job_numbers()
-                    .chain(state.history.job_numbers()))
-                .collect()
-            }),
-        };
-        let search = |jobs: &[JobNumber]| {
-            self.step(|state, _| {
-                let entries = jobs.iter().filter_map(|job| state.entry(*job));
-                Vec::from_iter(entries.filter(|it| query.filter.matches(it)))
-            })
-        };
-        let numbers = query.arrange(numbers);
-        let found = numbers.chunks(SEARCHED_AT_ONCE).flat_map(search);
-        found.take(query.limit).collect()
+    /// Jobs, live and past.
+    pub async fn jobs(&self, query: Query) -> Result<Vec<Entry>, Unreadable> {
+        match &self.0.redis {
+            Some(redis) => redis.page(&query).await.map_err(|_| Unreadable::Down),
+            None => Ok(self.page_memory(query).await?),
+        }
     }
 
-    /// `None` if the job is not under way.
-    pub fn cancel_job(&self, job: JobNumber) -> Option<FailureKind> {
-        self.step(|state, now| state.ledger.cancel_job(job, now))
-    }
-}
-
-impl State {
-    fn entry(&self, job: JobNumber) -> Option<Entry> {
-        match self.ledger.unfinished(job) {
-            Some(it) => Some(Entry {
-                state: it.state,
-                ..Entry::unfinished(job, it.request, it.created, it.started)
-            }),
-            None => self.history.get(job).cloned(),
+    /// Ends a job for every client that shares it, and says how. `None` if it is not under way.
+    pub async fn cancel_job(&self, job: JobNumber) -> Result<Option<FailureKind>, Down> {
+        let ending = self.step(self.backend(), move |ledger, now| {
+            ledger.cancel_job(job, now)
+        });
+        match (ending.await?, self.clear_end(job).await) {
+            (ending, true) => Ok(ending),
+            (_, false) => Err(Down { is_in_doubt: true }),
         }
     }
 }

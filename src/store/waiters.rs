@@ -1,54 +1,51 @@
-//! The tasks that wait for a ticket, a job or a queue to change.
+//! The tasks of this process that wait for a ticket, a job or a queue to change.
 
 use std::collections::BTreeMap;
-use std::task::Waker;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Poll, Waker};
 
-use crate::job::Item;
+use crate::job::{Topic, WaiterId};
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Topic {
-    Item(Item),
-    /// An upstream's queue.
-    Queue(usize),
-}
-
-impl From<Item> for Topic {
-    fn from(item: Item) -> Topic {
-        Topic::Item(item)
-    }
-}
-
-/// One task's place among those that wait for the same topic. The default has none yet.
+/// A waiter is listed from the step in which it looked, until its topic is woken. So one that finds
+/// itself missing has something new to see.
 #[derive(Default)]
-pub struct Watch(u64);
+pub struct Waiters(BTreeMap<(Topic, WaiterId), Option<Waker>>);
 
-#[derive(Default)]
-pub struct Waiters {
-    wakers: BTreeMap<(Topic, u64), Waker>,
-    last_watch: u64,
+pub fn new_id() -> WaiterId {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    WaiterId(LAST.fetch_add(1, Ordering::Relaxed))
 }
 
 impl Waiters {
-    pub fn watch(&mut self, topic: impl Into<Topic>, watch: &mut Watch, waker: &Waker) {
-        if watch.0 == 0 {
-            self.last_watch += 1;
-            watch.0 = self.last_watch;
+    pub fn watch(&mut self, topic: Topic, waiter: WaiterId) {
+        self.0.entry((topic, waiter)).or_default();
+    }
+
+    /// Ready if the topic has been woken since the waiter began to watch it.
+    pub fn poll(&mut self, topic: Topic, waiter: WaiterId, waker: &Waker) -> Poll<()> {
+        match self.0.get_mut(&(topic, waiter)) {
+            Some(slot) => *slot = Some(waker.clone()),
+            None => return Poll::Ready(()),
         }
-        self.wakers.insert((topic.into(), watch.0), waker.clone());
+        Poll::Pending
     }
 
-    pub fn forget(&mut self, topic: impl Into<Topic>, watch: &Watch) {
-        self.wakers.remove(&(topic.into(), watch.0));
+    pub fn forget(&mut self, topic: Topic, waiter: WaiterId) {
+        self.0.remove(&(topic, waiter));
     }
 
-    pub fn take_all(&mut self) -> impl Iterator<Item = Waker> + use<> {
-        std::mem::take(&mut self.wakers).into_values()
+    /// Removes the waiters of `topics`, for the caller to wake.
+    pub fn take(&mut self, topics: &[Topic]) -> Vec<Waker> {
+        let mut wakers = Vec::new();
+        for &topic in topics {
+            let all = (topic, WaiterId(0))..=(topic, WaiterId(u64::MAX));
+            wakers.extend(self.0.extract_if(all, |_, _| true).filter_map(|it| it.1));
+        }
+        wakers
     }
 
-    /// Moves all that wait for `topic` to `woken`.
-    pub fn take(&mut self, topic: impl Into<Topic>, woken: &mut Vec<Waker>) {
-        let topic = topic.into();
-        let all = (topic, 0)..=(topic, u64::MAX);
-        woken.extend(self.wakers.extract_if(all, |_, _| true).map(|it| it.1));
+    pub fn take_where(&mut self, is_woken: impl Fn(Topic) -> bool) -> Vec<Waker> {
+        let taken = self.0.extract_if(.., |(topic, _), _| is_woken(*topic));
+        taken.filter_map(|it| it.1).collect()
     }
 }

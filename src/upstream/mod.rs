@@ -9,9 +9,11 @@ mod rewrite;
 
 use std::error::Error as _;
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use foldhash::HashMap;
 use http::request::Parts;
 use http::{Request, Response};
 
@@ -20,7 +22,7 @@ pub use download::Download;
 pub use login::Handshakes;
 
 use crate::config::{Config, HeaderCase, Route};
-use crate::job::{Failure, FailureKind};
+use crate::job::{Failure, FailureKind, RouteId};
 use crate::message::{Body, Head, UploadFault, headers};
 use connection::Connection;
 use dial::Dialer;
@@ -33,12 +35,11 @@ const STALE_WITHIN: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Upstreams(ArcSwap<Pools>);
 
-/// A pool lasts as long as the process, which spares every call a shared reference count.
 #[derive(Default)]
 struct Pools {
-    all: Vec<&'static Pool>,
-    /// An index into `all` for each lane.
-    by_lane: Vec<usize>,
+    /// Routes with one upstream share a pool.
+    by_route: HashMap<RouteId, Arc<Pool>>,
+    preserve_case: bool,
 }
 
 /// Which connections a request may use.
@@ -58,19 +59,22 @@ pub enum SendError {
 }
 
 impl Upstreams {
-    /// Keeps the pools that it has, with their connections.
+    /// Keeps the pools that are still needed, with their connections.
     pub fn configure(&self, config: &Config) -> io::Result<()> {
-        let preserve_case = config.header_case == HeaderCase::Preserve;
-        let (mut all, mut by_lane) = (self.0.load().all.clone(), Vec::new());
-        for upstream in config.lanes.iter().map(|lane| &lane.route.upstream) {
-            let shared = all.iter().position(|it| it.dialer.serves(upstream));
-            by_lane.push(shared.unwrap_or(all.len()));
-            if shared.is_none() {
-                let pool = Pool::new(Dialer::new(upstream, preserve_case)?);
-                all.push(Box::leak(Box::new(pool)));
-            }
+        let (old, preserve_case) = (self.0.load(), config.header_case == HeaderCase::Preserve);
+        let mut by_route = HashMap::<_, Arc<Pool>>::default();
+        for route in config.all_routes() {
+            let mut known = by_route.values().chain(old.by_route.values());
+            let pool = match known.find(|it| it.dialer.serves(&route.upstream)) {
+                Some(pool) => pool.clone(),
+                None => Pool::new(Dialer::new(&route.upstream, preserve_case)?).into(),
+            };
+            by_route.insert(route.id, pool);
         }
-        self.0.store(Pools { all, by_lane }.into());
+        self.0.store(Arc::new(Pools {
+            by_route,
+            preserve_case,
+        }));
         Ok(())
     }
 
@@ -82,10 +86,10 @@ impl Upstreams {
         mut body: Body,
         reuse: Reuse<'_>,
     ) -> Result<Response<Download>, SendError> {
-        let (pool_index, pool) = self.0.load().of(route);
+        let pool = self.0.load().of(route)?;
         let login = Login::of(&head.headers);
         let mut home = match reuse {
-            Reuse::Login(handshakes) => Home::Handshake(handshakes.clone(), pool_index),
+            Reuse::Login(handshakes) => Home::Handshake(handshakes.clone(), pool.id),
             // A batch's part, for one, may carry a login too.
             _ if login.is_some() => Home::Nowhere,
             Reuse::Repeatable(_) | Reuse::Once => pool.home(),
@@ -130,14 +134,22 @@ impl Upstreams {
 
     /// Closes pooled connections that the upstream has closed or that nothing has used for long.
     pub fn close_unused(&self) {
-        self.0.load().all.iter().for_each(|it| it.close_unused());
+        self.0
+            .load()
+            .by_route
+            .values()
+            .for_each(|it| it.close_unused());
     }
 }
 
 impl Pools {
-    fn of(&self, route: &Route) -> (usize, &'static Pool) {
-        let index = self.by_lane[route.lane];
-        (index, self.all[index])
+    /// A request that has outlasted its retired route gets a pool of its own.
+    fn of(&self, route: &Route) -> Result<Arc<Pool>, Failure> {
+        if let Some(pool) = self.by_route.get(&route.id) {
+            return Ok(pool.clone());
+        }
+        let dialer = Dialer::new(&route.upstream, self.preserve_case);
+        Ok(Pool::new(dialer.map_err(|it| FailureKind::Unreachable.because(it))?).into())
     }
 }
 

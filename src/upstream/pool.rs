@@ -1,6 +1,8 @@
 //! Idle connections. Each thread has its own, so threads never wait for one another.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -20,8 +22,10 @@ const NEW_PER_SECOND: u32 = 50;
 const TOO_FRESH_TO_CLOSE: Duration = Duration::from_millis(250);
 
 pub struct Pool {
+    /// No other pool of this process ever has it.
+    pub id: usize,
     pub dialer: Dialer,
-    threads: ThreadLocal<Mutex<Idle>>,
+    threads: ThreadLocal<Arc<Mutex<Idle>>>,
 }
 
 #[derive(Default)]
@@ -34,7 +38,7 @@ pub struct Idle {
 
 /// Where a connection comes from and goes back to.
 pub enum Home {
-    Pool(&'static Mutex<Idle>),
+    Pool(Arc<Mutex<Idle>>),
     Handshake(Handshakes, usize),
     /// The connection is new, or is closed after its response.
     Nowhere,
@@ -42,14 +46,16 @@ pub enum Home {
 
 impl Pool {
     pub fn new(dialer: Dialer) -> Pool {
+        static MADE: AtomicUsize = AtomicUsize::new(0);
         Pool {
+            id: MADE.fetch_add(1, Ordering::Relaxed),
             dialer,
             threads: ThreadLocal::new(),
         }
     }
 
-    pub fn home(&'static self) -> Home {
-        Home::Pool(self.threads.get_or_default())
+    pub fn home(&self) -> Home {
+        Home::Pool(self.threads.get_or_default().clone())
     }
 
     pub fn close_unused(&self) {

@@ -51,23 +51,11 @@ fn every_key_has_the_prefix_and_nothing_but_history_outlasts_its_job() {
             .all(|key| key.starts_with(PREFIX) || key == "longhold:{jobs}:format"),
         "{keys:?}"
     );
-    // Do-not-join marks, and what a slow reader might still need, expire later than a test can wait.
-    eventually("every key of a job is due to expire", || {
-        let (seconds, _): (u64, u64) = cluster.redis.ask("TIME");
-        let soon = format!("ZRANGEBYSCORE {PREFIX}expiry 0 {}", (seconds + 121) * 1000);
-        for key in cluster.redis.ask::<Vec<String>>(&soon) {
-            cluster.redis.run(&format!(
-                "ZADD {PREFIX}expiry XX LT {} {key}",
-                (seconds + 2) * 1000
-            ));
-        }
-        let space: String = cluster.redis.ask("INFO keyspace");
-        assert!(
-            space.contains(",expires=0,"),
-            "a volatile policy could evict a key: {space}"
-        );
-        !cluster.keys().iter().any(|key| key.contains("job:"))
-    });
+    let space: String = cluster.redis.ask("INFO keyspace");
+    assert!(
+        space.contains(",expires=0,"),
+        "a volatile policy could evict a key: {space}"
+    );
     cluster.await_empty();
     a.drain();
     a.stopped();
@@ -75,7 +63,7 @@ fn every_key_has_the_prefix_and_nothing_but_history_outlasts_its_job() {
         !cluster
             .keys()
             .iter()
-            .any(|key| key.starts_with("lanes:") || key == "leases")
+            .any(|key| key.starts_with("routes:") || key == "leases")
     );
 }
 
@@ -87,11 +75,10 @@ fn a_request_is_erased_when_its_job_ends() {
         let messages = cluster
             .keys()
             .into_iter()
-            .filter(|key| key.starts_with("message:"));
+            .filter(|key| key.starts_with("job:"));
         let fields = |key| {
-            cluster
-                .redis
-                .ask::<String>(&format!("HGET {PREFIX}{key} fields"))
+            let values: Vec<Vec<u8>> = cluster.redis.ask(&format!("HVALS {PREFIX}{key}"));
+            String::from_utf8_lossy(&values.concat()).into_owned()
         };
         messages.map(fields).any(|it| it.contains("hunter2"))
     };

@@ -136,13 +136,30 @@ fn a_flush_loses_no_running_call_and_lets_no_key_run_again() {
     cluster.redis.run("SCRIPT FLUSH");
 
     a.result(&queued).assert_problem(502, "job_lost");
-    a.fetch(payment("ended")).assert_problem(502, "job_lost");
+    a.result(&a.promise(payment("ended")))
+        .assert_problem(502, "job_lost");
     let (repeat, next) = (a.promise(payment("running")), a.promise(payment("new")));
     assert_answered(hop, call, "second");
     a.result(&repeat).assert_ok("second");
     cluster.upstream.call().ok("third");
     a.result(&next).assert_ok("third");
     cluster.upstream.assert_calls(3);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_node_outlasts_a_flush_while_it_runs_a_call_whose_sender_has_cancelled() {
+    let (cluster, [a]) = Cluster::of(DETACHED);
+    let (sender, call) = (a.promise(get("/shared")), cluster.upstream.call());
+    a.promise(get("/shared"));
+    a.tell(Ticket::of(&sender).cancel());
+    let joined = a.promise(get("/shared"));
+    cluster.redis.run("FLUSHALL");
+    a.result(&joined).assert_problem(502, "job_lost");
+    drop(call);
+    let next = a.promise(post("/next", ""));
+    cluster.upstream.call_to("/next").echo();
+    a.result(&next).assert_ok("/next");
 }
 
 #[test]

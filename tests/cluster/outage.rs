@@ -1,6 +1,7 @@
 //! While Redis is down, and when it is back.
 
 use crate::support::nodes::{Cluster, DETACHED};
+use crate::support::relay::Break;
 use crate::support::rig::{MIB, assert_answered, assert_mentions, assert_refused};
 use crate::support::steps::{KEYED, payment};
 use crate::support::tickets::{BASE, BATCH, RENDER, Ticket, batch_of};
@@ -129,12 +130,11 @@ fn news_that_was_lost_with_the_connection_is_made_up_for() {
 #[test]
 #[ignore = "needs redis-server"]
 fn a_write_whose_admission_is_in_doubt_is_refused_and_a_read_is_served() {
-    let (cluster, [a]) = Cluster::of("hold = '5m'\nlease = '1h'");
-    // The link is idle once this is answered, so the next step is sent.
-    a.fetch(Ticket(format!("lh_{:032}", 0)).get("status"))
-        .assert_status(404);
-    cluster.redis.pause();
-    let refusal = a.fetch(post("/pay", ""));
+    let cluster = Cluster::new();
+    let (a, relay) = cluster.relayed_node("hold = '5m'\nlease = '1h'");
+    let mut client = relay.break_at("/pay", Break::Reply, || a.send(post("/pay", "")));
+    relay.disconnect(true);
+    let refusal = client.response();
     refusal
         .assert_problem(503, "store_unavailable")
         .assert_lacks("Retry-After");
@@ -144,9 +144,21 @@ fn a_write_whose_admission_is_in_doubt_is_refused_and_a_read_is_served() {
         cluster.upstream.call_to("/read"),
         "read",
     );
-    cluster.redis.resume();
+    relay.disconnect(false);
     a.await_store_up();
     // The write's client has gone, so the node withdraws the write.
+    cluster.await_empty();
+    cluster.upstream.assert_calls(1);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_write_that_a_silent_redis_cannot_have_admitted_is_served_once() {
+    let (cluster, [a]) = Cluster::of("hold = '5m'\nlease = '1h'");
+    cluster.redis.pause();
+    assert_answered(a.send(post("/pay", "")), cluster.upstream.call(), "paid");
+    cluster.redis.resume();
+    a.await_store_up();
     cluster.await_empty();
     cluster.upstream.assert_calls(1);
 }

@@ -84,3 +84,20 @@ fn a_job_whose_route_no_node_has_ends_at_its_queue_timeout() {
     b.result(&queued).assert_problem(503, "queue_timeout");
     cluster.upstream.assert_calls(1);
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn queued_calls_run_on_every_thread() {
+    let (cluster, [node]) = Cluster::of(&format!("{DETACHED}\nconcurrency = 1\nthreads = 3"));
+    let redirects: Vec<_> = (0..9)
+        .map(|n| node.promise(get(&format!("/{n}"))))
+        .collect();
+    // Each thread has a pool of its own, and one thread would use one connection for all of these.
+    let mut connections = std::collections::BTreeSet::new();
+    for _ in &redirects {
+        let call = cluster.upstream.call();
+        connections.insert(call.connection);
+        call.echo();
+    }
+    assert_eq!(connections.len(), 3);
+}

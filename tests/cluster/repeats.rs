@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use crate::support::metrics::HANG_UPS;
-use crate::support::nodes::{Cluster, DETACHED};
+use crate::support::nodes::{Cluster, DETACHED, PREFIX};
 use crate::support::relay::{Break, Relay};
 use crate::support::rig::assert_answered;
 use crate::support::tickets::Ticket;
@@ -19,7 +19,7 @@ fn admit_unheard(
     meanwhile: impl FnOnce(&Proxy),
 ) -> Client {
     let (busy, call) = (b.send(post("/busy", "")), cluster.upstream.call());
-    let client = relay.break_at("admit", Break::Reply, || a.send(post("/pay", "10 EUR")));
+    let client = relay.break_at("/pay", Break::Reply, || a.send(post("/pay", "10 EUR")));
     meanwhile(a);
     assert_answered(busy, call, "done");
     cluster.upstream.call_to("/pay").ok("paid");
@@ -84,7 +84,7 @@ fn a_write_whose_client_still_waits_gets_its_result() {
 fn a_write_that_never_reached_redis_is_admitted_on_the_next_connection() {
     let cluster = Cluster::new();
     let (a, relay) = cluster.relayed_node(ONE_AT_A_TIME);
-    let client = relay.break_at("admit", Break::Command, || a.send(post("/pay", "")));
+    let client = relay.break_at("/pay", Break::Command, || a.send(post("/pay", "")));
     relay.disconnect(false);
     assert_answered(client, cluster.upstream.call(), "paid");
     cluster.upstream.assert_calls(1);
@@ -95,7 +95,7 @@ fn a_write_that_never_reached_redis_is_admitted_on_the_next_connection() {
 fn an_accepted_write_is_given_its_id_although_redis_then_goes_down() {
     let cluster = Cluster::new();
     let (a, relay) = cluster.relayed_node(DETACHED);
-    let mut client = relay.break_at("status", Break::Command, || {
+    let mut client = relay.break_at("durations", Break::Command, || {
         a.send(post("/pay", "").asynchronous())
     });
     relay.disconnect(true);
@@ -105,4 +105,26 @@ fn an_accepted_write_is_given_its_id_although_redis_then_goes_down() {
     relay.disconnect(false);
     a.await_store_up();
     a.outcome(&Ticket::of(&accepted)).assert_ok("paid");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_write_whose_start_went_unheard_as_its_node_lapsed_runs_once() {
+    let cluster = Cluster::new();
+    let (a, relay) = cluster.relayed_node(&format!("{DETACHED}\nconcurrency = 1"));
+    let (_busy, call) = (a.promise(post("/busy", "")), cluster.upstream.call());
+    let write = a.promise(post("/pay", ""));
+    // Only the start of a queued write asks whether it is in doubt.
+    relay.break_at("DOUBT", Break::Reply, || call.ok("done"));
+    // This is how far a node gets that finds the lease run out, and dies.
+    let node = cluster
+        .keys()
+        .into_iter()
+        .find(|it| it.starts_with("node:"));
+    let lapse = format!("HSET {PREFIX}{} has_lapsed 1", node.unwrap());
+    cluster.redis.run(&lapse);
+    relay.disconnect(false);
+    cluster.upstream.call_to("/pay").ok("paid");
+    a.result(&write).assert_ok("paid");
+    cluster.upstream.assert_calls(2);
 }

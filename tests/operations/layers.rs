@@ -1,4 +1,4 @@
-//! No file of `src/front` imports, directly or through others, a file that imports it.
+//! What the files of `src` may import.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -88,6 +88,21 @@ fn the_files_of_the_front_import_each_other_in_no_circle() {
     assert!(sources.contains_key("front::batch::run"));
     let circular = circular_imports(&sources);
     assert!(circular.is_empty(), "{circular:#?}");
+}
+
+#[test]
+fn the_layers_above_the_store_name_no_kind_of_store() {
+    let (root, mut sources) = (Path::new(env!("CARGO_MANIFEST_DIR")), Sources::new());
+    for layer in ["engine", "front", "admin"] {
+        read_modules(&root.join("src").join(layer), layer, &mut sources);
+    }
+    for (module, source) in sources {
+        for path in paths_in(&source) {
+            let kinds = ["redis", "sqlite", "StoreKind", "Durability"];
+            let names_one = path.split("::").any(|it| kinds.contains(&it));
+            assert!(!names_one, "{module} uses {path}");
+        }
+    }
 }
 
 #[test]

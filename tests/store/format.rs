@@ -1,12 +1,20 @@
 //! Stores that earlier releases wrote. A failure here means that an upgrade would lose users' jobs:
 //! mend the product, never the fixture.
 
+use std::collections::BTreeSet;
+use std::thread;
+
 use crate::files::STORE;
 use crate::jobs::Jobs;
 use crate::rig::{MIB, Rig};
-use crate::steps::{eventually, payment};
+use crate::steps::payment;
+use crate::support::checking::assert_fails;
 use crate::support::redis::Redis;
+use crate::support::relay::{Break, Relay};
 use crate::support::{Launch, Upstream, get, pattern, post};
+
+const ROUTES: &str = include_str!("../fixtures/routes.toml");
+const OLD_PREFIX: &str = "longhold:{jobs}:v1:";
 
 /// A stored fixture, ready to be served.
 struct Fixture {
@@ -31,12 +39,14 @@ impl Fixture {
         Fixture::of(format, ids, Some(redis))
     }
 
+    fn redis_1() -> Fixture {
+        let snapshot = include_bytes!("../fixtures/redis-1.rdb");
+        Fixture::redis(1, include_str!("../fixtures/redis-1.ids"), snapshot)
+    }
+
     fn of(format: u8, ids: &'static str, redis: Option<Redis>) -> Fixture {
         let store = redis.as_ref().map_or(format!("sqlite:{STORE}"), Redis::url);
-        let config = format!(
-            "store = '{store}'\n{}",
-            include_str!("../fixtures/routes.toml")
-        );
+        let config = format!("store = '{store}'\n{ROUTES}");
         let upstream = Upstream::start();
         Fixture {
             launch: Launch::serve(&upstream.url(), &config),
@@ -60,11 +70,63 @@ fn a_sqlite_store_of_format_1_opens_whole() {
 #[test]
 #[ignore = "needs redis-server"]
 fn a_redis_store_of_format_1_opens_whole() {
-    assert_opens_whole(Fixture::redis(
-        1,
-        include_str!("../fixtures/redis-1.ids"),
-        include_bytes!("../fixtures/redis-1.rdb"),
-    ));
+    assert_opens_whole(Fixture::redis_1());
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_node_does_not_start_beside_one_of_format_1() {
+    let fixture = Fixture::redis_1();
+    let redis = fixture.redis.as_ref().unwrap();
+    redis.run(&format!("ZADD {OLD_PREFIX}leases +inf old"));
+    let keys = || redis.ask::<BTreeSet<String>>("KEYS *");
+    let before = keys();
+    assert_fails(&fixture.launch.run(), &["older longhold", "stop them all"]);
+    assert_eq!(keys(), before);
+    assert_eq!(redis.ask::<u8>("GET longhold:{jobs}:format"), 1);
+
+    redis.run(&format!("ZREM {OLD_PREFIX}leases old"));
+    assert_opens_whole(fixture);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_move_from_format_1_that_was_stopped_part_way_is_finished_by_the_next_node() {
+    let fixture = Fixture::redis_1();
+    let redis = fixture.redis.as_ref().unwrap();
+    let old_jobs = || redis.ask::<Vec<String>>(&format!("KEYS {OLD_PREFIX}job:*"));
+    let (all, relay) = (old_jobs().len(), Relay::to(redis.address));
+    let config = format!("store = '{}'\n{ROUTES}", relay.url());
+    let launch = Launch::serve(&fixture.upstream.url(), &config);
+    thread::scope(|scope| {
+        // That is the body of a queued write.
+        let node = relay.break_at("unsent", Break::Reply, || scope.spawn(|| launch.run()));
+        relay.disconnect(true);
+        assert_fails(&node.join().unwrap(), &[&relay.url()]);
+    });
+    assert!((1..all).contains(&old_jobs().len()), "{:?}", old_jobs());
+    fixture.upstream.assert_calls(0);
+    assert_serves_whole(fixture);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn jobs_of_format_1_whose_messages_were_evicted_end_as_lost_and_keep_their_keys() {
+    let fixture = Fixture::redis_1();
+    let redis = fixture.redis.as_ref().unwrap();
+    for key in redis.ask::<Vec<String>>(&format!("KEYS {OLD_PREFIX}message:*")) {
+        redis.run(&format!("DEL {key}"));
+    }
+    let proxy = fixture.launch.start();
+    for (name, id) in fixture.ids.lines().filter_map(|it| it.split_once(' ')) {
+        if ["small", "large", "queued-write", "running-read"].contains(&name) {
+            let hop = get(&format!("/pending/{id}?n=1"));
+            proxy.fetch(hop).assert_problem(502, "job_lost");
+        }
+    }
+    let repeat = proxy.promise(payment("k"));
+    proxy.result(&repeat).assert_problem(502, "job_lost");
+    fixture.upstream.assert_calls(0);
 }
 
 #[test]
@@ -88,6 +150,10 @@ fn a_redis_store_of_format_2_opens_whole() {
 
 fn assert_opens_whole(fixture: Fixture) {
     assert_history_is_there(&Jobs::of(fixture.launch.directory()), fixture.format);
+    assert_serves_whole(fixture);
+}
+
+fn assert_serves_whole(fixture: Fixture) {
     let rig = Rig {
         proxy: fixture.launch.start(),
         upstream: fixture.upstream,
@@ -163,9 +229,9 @@ fn assert_opens_whole(fixture: Fixture) {
     }
     rig.upstream.assert_calls(4);
     if let Some(redis) = &fixture.redis {
-        eventually("nodes of format 1 are shut out", || {
-            redis.ask::<u8>("GET longhold:{jobs}:format") == 2
-        });
+        assert_eq!(redis.ask::<u8>("GET longhold:{jobs}:format"), 2);
+        let left: Vec<String> = redis.ask(&format!("KEYS {OLD_PREFIX}*"));
+        assert!(left.is_empty(), "{left:?}");
     }
     rig.crash().fetch(hop("small")).assert_status(201);
 }

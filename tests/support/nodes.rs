@@ -5,19 +5,24 @@ use super::relay::Relay;
 use super::steps::eventually;
 use super::{Launch, Proxy, Upstream};
 
-pub const PREFIX: &str = "longhold:{jobs}:v1:";
+pub const PREFIX: &str = "longhold:{jobs}:v2:";
 /// Every chain has one redirect, made at once, and one hop that waits for the result.
 pub const DETACHED: &str = "hold = '5m'\nfirst_hold = '0s'";
 /// The prefixes of the keys that outlast every job.
-pub const LASTING: [&str; 8] = [
+pub const LASTING: [&str; 13] = [
     "longhold:{jobs}:format",
     "totals",
     "history",
     "leases",
+    "departed",
     "node:",
-    "lanes:",
-    "durations:",
-    "expiry",
+    "routes:",
+    "verdicts:",
+    "durations",
+    "writes",
+    "marks",
+    "uncollected",
+    "expired",
 ];
 
 pub struct Cluster {
@@ -94,8 +99,6 @@ impl Cluster {
         let waited = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             eventually("the jobs' keys are gone", || {
                 keys = self.keys();
-                let expiring: Vec<String> = self.redis.ask(&format!("ZRANGE {PREFIX}expiry 0 -1"));
-                keys.extend(expiring.iter().map(|key| key.replace(PREFIX, "")));
                 keys.iter().all(is_lasting)
             });
         }));

@@ -61,16 +61,16 @@ impl Relay {
         format!("redis://{}", self.address)
     }
 
-    /// Runs `action`, and waits until it has made the node take the step of that name.
+    /// Runs `action`, and waits until it has made the node send a command that holds `text`.
     /// The node's connection then stays silent until [`Relay::disconnect`].
     #[track_caller]
-    pub fn break_at<T>(&self, step: &'static str, how: Break, action: impl FnOnce() -> T) -> T {
-        self.shared.state.lock().planned_break = Some((step, how));
+    pub fn break_at<T>(&self, text: &'static str, how: Break, action: impl FnOnce() -> T) -> T {
+        self.shared.state.lock().planned_break = Some((text, how));
         let outcome = action();
         let mut state = self.shared.state.lock();
         let waited =
             (self.shared.changed).wait_while_for(&mut state, |it| !it.has_broken, PATIENCE);
-        assert!(!waited.timed_out(), "the node should take the step {step}");
+        assert!(!waited.timed_out(), "the node should send {text}");
         state.has_broken = false;
         outcome
     }
@@ -110,8 +110,8 @@ impl Shared {
         );
         thread::spawn(move || {
             each_read(&from, |bytes| {
-                let is_there = |(step, _): &mut (&str, _)| {
-                    memchr::memmem::find(bytes, format!("\r\n{step}\r\n").as_bytes()).is_some()
+                let is_there = |(text, _): &mut (&str, _)| {
+                    memchr::memmem::find(bytes, text.as_bytes()).is_some()
                 };
                 let how = shared
                     .state

@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
@@ -11,7 +13,7 @@ use serde_json::value::RawValue;
 
 use super::json::{self, Fault};
 use super::written::{self, MOST_HEADERS, Written};
-use crate::config::{Config, normal_path};
+use crate::config::{Config, Route, normal_path};
 use crate::front::hooks;
 use crate::front::links::Link;
 use crate::front::problem::Problem;
@@ -49,7 +51,7 @@ pub struct Plan {
 pub struct Part {
     pub id: Value,
     /// `None` if no route matches.
-    pub lane: Option<usize>,
+    pub route: Option<Arc<Route>>,
     pub body: Bytes,
     method: Method,
     uri: Uri,
@@ -148,7 +150,7 @@ impl Plan {
         }
         let mut part = Part {
             id: written.id.unwrap_or(index.into()),
-            lane: None,
+            route: None,
             body: written.body,
             method: method
                 .filter(|it| it != Method::CONNECT)
@@ -164,7 +166,7 @@ impl Plan {
             return Err(written::head_too_large());
         }
         let matched = config.route_for(&head, &normal_path(part.uri.path()));
-        part.lane = matched.map(|it| it.route.lane);
+        part.route = matched.map(|it| it.route.clone());
         Ok(part)
     }
 

@@ -12,12 +12,12 @@ use serde_json::{Map, Value};
 
 use super::parse::Plan;
 use crate::config::Route;
-use crate::engine::Answer;
 use crate::front::cors::Cors;
 use crate::front::deliver;
 use crate::front::problem::Problem;
 use crate::job::{Failure, FailureKind};
 use crate::message::{Body, Budget, Fields, Kept, NoRoom, Priority, Spool, embed};
+use crate::store::Answer;
 
 /// Entries are gathered into writes of about this size.
 const CHUNK: usize = 64 << 10;

@@ -15,13 +15,14 @@ use parking_lot::Mutex;
 use super::parse::{Listing, Plan};
 use super::result::{self, PartOutcome};
 use crate::config::{Config, Route, normal_path};
-use crate::engine::{BatchRun, Batches, Fed, RunningJob, Stage, Status, Visit};
+use crate::engine::{BatchRun, Batches};
 use crate::front::context::Front;
 use crate::front::prefer::Prefer;
 use crate::front::problem::Problem;
 use crate::front::routing::{Routing, build_request};
-use crate::job::{self, Failure, FailureKind, Fingerprint, Id, Join, Medium, Progress};
+use crate::job::{self, Failure, FailureKind, Fingerprint, HandOver, Id, Join, Medium, Progress};
 use crate::message::{BodyDigest, Chain, Charge, Kept, Priority, Request, Spool, UploadFault};
+use crate::store::{RunningJob, Stage, Status, StatusWatcher, Visit};
 
 /// The most parts that may share one call. If its response proves private, they are all queued at
 /// once, ahead of other clients.
@@ -66,8 +67,8 @@ pub async fn check(
         header_size: config.limits.header_size,
     };
     let (plan, _) = plan(front, config.clone(), limits, head, body).await?;
-    let mut lanes = plan.parts.iter().filter_map(|part| part.lane);
-    let may_persist = lanes.all(|lane| config.lanes[lane].route.persist);
+    let mut routes = plan.parts.iter().filter_map(|part| part.route.as_ref());
+    let may_persist = routes.all(|route| route.persist);
     config
         .batch_route(may_persist)
         .cloned()
@@ -82,8 +83,9 @@ async fn plan(
     body: &Kept,
 ) -> Result<(Plan, [Charge; 2]), Problem> {
     let (outer, budget) = (head.headers.clone(), &front.engine.budget);
+    let own = budget.clone();
     let parsed = body.inspect(budget, move |text| {
-        let charge = |bytes| budget.charge(Medium::Memory, Priority::Promised, bytes);
+        let charge = |bytes| own.charge(Medium::Memory, Priority::Promised, bytes);
         let listing = Listing::of(&text, limits.parts)?;
         let for_parts = charge(listing.plan_cost()).ok_or(Problem::NoRoom)?;
         let _while_reading = charge(listing.reading_cost()).ok_or(Problem::NoRoom)?;
@@ -136,7 +138,10 @@ impl Run {
         self.report(0);
         let mut by_route = BTreeMap::<_, Vec<u32>>::new();
         for (index, part) in (0..).zip(&self.plan.parts) {
-            by_route.entry(part.lane).or_default().push(index);
+            by_route
+                .entry(part.route.as_ref().map(|it| it.id.0))
+                .or_default()
+                .push(index);
         }
         let fed = join_all(by_route.into_values().map(|indexes| self.feed(indexes))).await;
         let mut outcomes: Vec<_> = fed.into_iter().flatten().collect();
@@ -171,15 +176,23 @@ impl Run {
         outcomes
     }
 
-    async fn begin(&self, index: u32) -> Result<Fed, Problem> {
+    /// A part's visit, and a watcher if the part may be in the queue.
+    async fn begin(&self, index: u32) -> Result<(Visit, Option<StatusWatcher>), Problem> {
         if let Some(&id) = self.earlier_parts.get(&index) {
-            return self.job.resume_part(id).await.ok_or(Problem::JobLost);
+            let visit = self.job.resume_part(id).await.ok_or(Problem::JobLost)?;
+            return Ok((visit, Some(self.job.watch_part(id))));
         }
         let request = self.part_request(index).await?;
-        let began = self.front.engine.time_of(Instant::now());
+        let began = self.front.engine.store.time_of(Instant::now());
         let chain = Arc::new(Chain::of(&request, &[], began));
         match self.job.admit_part(&request, chain, index).await {
-            Some(admitted) => Ok(admitted?),
+            Some((admission, id)) => {
+                let (visit, slot) = admission?;
+                let watcher = slot.is_none().then(|| self.job.watch_part(id));
+                slot.into_iter()
+                    .for_each(|it| self.front.engine.start_call(it));
+                Ok((visit, watcher))
+            }
             // The batch is cancelled, and this is about to be dropped; or the process is stopping.
             None => std::future::pending().await,
         }
@@ -217,10 +230,15 @@ impl Run {
     }
 
     async fn finish(&self, index: u32, visit: Result<Visit, Problem>) -> (u32, PartOutcome) {
-        let outcome = async { visit?.answer(None).await.ok_or(Problem::JobLost) }.await;
-        if let (Ok(answer), Some(lane)) = (&outcome, self.plan.parts[index as usize].lane) {
-            self.front
-                .count_answer(&self.config.lanes[lane].route, answer);
+        let outcome = async {
+            visit?
+                .answer(HandOver::Impossible)
+                .await
+                .ok_or(Problem::JobLost)
+        }
+        .await;
+        if let (Ok(answer), Some(route)) = (&outcome, &self.plan.parts[index as usize].route) {
+            self.front.count_answer(route, answer);
         }
         self.report(self.done.fetch_add(1, Ordering::Relaxed) + 1);
         (index, outcome)

@@ -5,12 +5,12 @@ use http::{Response, StatusCode};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::text::PageText;
-use crate::engine::Status;
 use crate::front::cors::Cors;
 use crate::front::links::Urls;
 use crate::front::{browser, problem, status};
 use crate::job::{Id, JobState};
 use crate::message::{Body, random_id, url};
+use crate::store::Status;
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");

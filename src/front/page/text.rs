@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::engine::{Stage, Status};
 use crate::front::status::whole_seconds;
 use crate::job::{FailureKind, Progress};
+use crate::store::{Stage, Status};
 
 #[derive(Default)]
 pub struct PageText {

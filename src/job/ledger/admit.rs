@@ -1,22 +1,24 @@
 //! A request's arrival: it joins a job, reuses a result, or gets a job of its own.
 
-use std::collections::BTreeSet;
-
-use super::records::{Bookings, Job, Pickup, State, Ticket, Written};
-use super::{Item, Ledger, Source};
-use crate::job::time::RETRY_WINDOW;
+use super::records::{Job, Ticket, Written};
+use super::{Ledger, Phase, Role, Source, Started, Topic};
+use crate::job::audience::Claimant;
 use crate::job::{
-    Claim, Fingerprint, JobNumber, Join, KeyRules, Request, Sharing, TicketKey, Time,
+    AttemptId, Claim, Fingerprint, JobNumber, Join, KeyRules, Name, Permit, RETRY_WINDOW, Request,
+    Room, TicketKey, Time,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Admitted {
+/// Ending a job visits each of its tickets in one step, which must not hold up a shared store.
+const MOST_JOINED_ON_NODES: usize = 10_000;
+
+pub struct Admitted<R> {
     /// Its first visit has begun.
     pub ticket: TicketKey,
     /// A job that got a slot at once. Making its call is up to whoever asked.
-    pub call: Option<JobNumber>,
-    /// Its client was sent back here for a result that is ready, and must not be redirected again.
-    pub is_returning: bool,
+    pub call: Option<Started<R>>,
+    /// False if the client must not be redirected: it was sent back here for a result that is ready,
+    /// or an id would lead nowhere.
+    pub may_get_id: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,16 +28,25 @@ pub enum Refusal {
     KeyMismatch,
     /// The Idempotency-Key was used before, when callers were told apart by other rules.
     KeyUncertain,
-    /// The Idempotency-Key's request was sent, and a shared store has lost its job.
-    KeyLost,
     /// The request needs a promise that only a working store can make.
     StoreDown,
     /// A shared store was lost while it was taking a write, so another node may run that.
     InDoubt,
 }
 
+/// How a request comes to share an existing job.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shares {
+    /// It joins the call, or picks up a result that nobody collected.
+    Call,
+    /// Its client was sent back to the original URL for this result.
+    Returned,
+    Cache,
+    Replay,
+}
+
 impl<R: Request> Ledger<R> {
-    pub fn admit(&mut self, request: &R, now: Time) -> Result<Admitted, Refusal> {
+    pub fn admit(&mut self, request: &R, now: Time) -> Result<Admitted<R>, Refusal> {
         self.admit_work(request, false, now)
     }
 
@@ -45,226 +56,241 @@ impl<R: Request> Ledger<R> {
         request: &R,
         is_promised: bool,
         now: Time,
-    ) -> Result<Admitted, Refusal> {
+    ) -> Result<Admitted<R>, Refusal> {
         let claim = request.claim();
-        if claim.needs_store() && self.is_down_for(claim.lane) {
+        if claim.needs_store() && self.is_down_for(request.limits()) {
             return Err(Refusal::StoreDown);
         }
-        let returned = self.take_returned(request, now);
-        let is_returning = returned.is_some();
-        let existing = match claim.join {
-            _ if is_returning => returned,
+        let shared = match claim.join {
             Join::Never => None,
-            Join::Read { key, fresh } => self
-                .reuse_result(request, key, fresh, now)
-                .or_else(|| self.find_open(key, now)),
+            Join::Read { key, fresh } => {
+                (self.find_result(request, key, fresh, now)).or_else(|| self.find_open(key, now))
+            }
             Join::Keyed {
                 key,
                 content,
                 rules,
-            } => self.find_keyed(request, key, content, rules)?,
+            } => self.find_keyed(request, key, content, rules, now)?,
         };
-        if let Some((job, source)) = existing {
-            let ticket = self.issue_ticket(request, job, source, now);
-            self.job(job).tickets.insert(ticket);
-            self.ticket(ticket).saves_call = !is_returning;
-            self.settle_job(job, now);
+        let may_get_id = match self.role {
+            Role::Sole => self.phase == Phase::Serving,
+            Role::StandIn => false,
+            Role::Node { .. } => true,
+        };
+        if let Some((job, how)) = shared {
             return Ok(Admitted {
-                ticket,
+                ticket: self.share(request, job, how, now),
                 call: None,
-                is_returning,
+                may_get_id: may_get_id && how != Shares::Returned,
             });
         }
 
-        let has_slot = self.queue.take_slot(claim.lane);
-        if !has_slot && !is_promised && self.queue.is_full(claim.lane) {
+        let limits = *self.tables.limits(claim.route).unwrap_or(request.limits());
+        let is_keyed = matches!(claim.join, Join::Keyed { .. });
+        let room = self.tables.room(&limits, is_keyed, !claim.runs_once());
+        if room == Room::None && !is_promised {
             return Err(Refusal::QueueFull);
         }
         self.note_write(&claim);
-        let ticket = self.issue_ticket(request, self.next_job, Source::Call, now);
+        let ticket = self.tables.next_ticket();
         let job = self.create_job(request.clone(), ticket, now);
+        self.issue_ticket(request, ticket, job, Source::Call, now);
         match claim.join {
-            Join::Read { key, .. } => drop(self.open.insert(key, job)),
-            join => self.keys.remember(join, job),
+            Join::Read { key, .. } => self.tables.list(Name::Open(key), job),
+            Join::Keyed { .. } => self.list_key(job),
+            Join::Never => {}
         }
         if claim.needs_store() {
             self.store(job);
         }
-        if has_slot {
-            let started = self.job(job);
-            (started.state, started.started) = (State::Running(request.clone()), Some(now));
+        let mut call = None;
+        if room == Room::Slot {
+            self.tables.take_slot(&limits, AttemptId(ticket.0), job);
+            call = Some(self.begin_attempt(job, AttemptId(ticket.0), now));
         } else {
-            self.enqueue(job, now);
+            self.enqueue(job, None, now);
         }
-        let call = has_slot.then_some(job);
         Ok(Admitted {
             ticket,
             call,
-            is_returning,
+            may_get_id,
         })
     }
 
     /// Closes older reads on a write's path, and those from its address, to later requests.
     pub fn note_write(&mut self, claim: &Claim) {
         if claim.is_write {
-            self.writes.close(claim.scopes, self.next_job);
+            self.tables.note_write(claim.scopes);
         }
     }
 
-    fn find_open(&self, key: Fingerprint, now: Time) -> Option<(JobNumber, Source)> {
-        let job = *self.open.get(&key)?;
-        let joinable =
-            self.writes.is_open(job, self.jobs[&job].claim.scopes) && !self.marks.is_set(&key, now);
-        joinable.then_some((job, Source::Call))
+    pub(super) fn find(&mut self, name: Name) -> Option<JobNumber> {
+        self.tables.find(name).filter(|it| self.has_job(*it))
+    }
+
+    fn find_open(&mut self, key: Fingerprint, now: Time) -> Option<(JobNumber, Shares)> {
+        let number = self.find(Name::Open(key))?;
+        let job = &self.jobs[&number];
+        let is_full =
+            matches!(self.role, Role::Node { .. }) && job.tickets.len() >= MOST_JOINED_ON_NODES;
+        let is_joinable = !is_full
+            && job.ending().is_none()
+            && self.tables.is_current(number, job.claim.scopes)
+            && self.tables.mark(key).is_none_or(|until| until <= now);
+        is_joinable.then_some((number, Shares::Call))
     }
 
     fn find_keyed(
-        &self,
+        &mut self,
         request: &R,
         key: Fingerprint,
         content: Fingerprint,
         rules: KeyRules,
-    ) -> Result<Option<(JobNumber, Source)>, Refusal> {
-        let known = |key: &Fingerprint| {
-            let job = self.keys.get(key)?;
-            match self.jobs[&job].claim.join {
-                Join::Keyed { content, rules, .. } => Some((job, content, rules)),
-                Join::Never | Join::Read { .. } => None,
-            }
-        };
-        let is_of_format_1 = |key| known(key).is_some_and(|(.., rules)| !rules.is_known());
-        match known(&key) {
+        now: Time,
+    ) -> Result<Option<(JobNumber, Shares)>, Refusal> {
+        match self.find_key(key, now) {
             Some((.., its))
                 if its.is_known() && its.name == rules.name && its.identity != rules.identity =>
             {
-                Err(Refusal::KeyUncertain)
+                return Err(Refusal::KeyUncertain);
             }
-            Some((job, its, _)) if its == content => Ok(Some((job, Source::Replay))),
-            Some(_) => Err(Refusal::KeyMismatch),
-            None if self.keys.has_namesake(rules) => Err(Refusal::KeyUncertain),
-            None if request.format_1_keys().iter().any(is_of_format_1) => {
-                Err(Refusal::KeyUncertain)
-            }
-            None => Ok(None),
+            Some((job, its, _)) if its == content => return Ok(Some((job, Shares::Replay))),
+            Some(_) => return Err(Refusal::KeyMismatch),
+            None => {}
+        }
+        let is_uncertain = self.tables.has_other_rules(rules)
+            || (request.format_1_keys().into_iter())
+                .any(|key| self.find_key(key, now).is_some_and(|it| !it.2.is_known()));
+        match is_uncertain {
+            true => Err(Refusal::KeyUncertain),
+            false => Ok(None),
         }
     }
 
-    /// The result that this read's client was sent back for by [`Ledger::send_back`], if any.
-    fn take_returned(&mut self, request: &R, now: Time) -> Option<(JobNumber, Source)> {
-        let Join::Read { key, .. } = request.claim().join else {
-            return None;
-        };
-        let number = *self.ready.get(&key)?;
-        let State::Ended(ending) = &mut self.jobs.get_mut(&number)?.state else {
-            return None;
-        };
-        if now >= ending.expected_until()? || !ending.is_for(request) {
-            return None;
+    /// The job that has an Idempotency-Key, with its request's content and the key's rules.
+    pub(super) fn find_key(
+        &mut self,
+        key: Fingerprint,
+        now: Time,
+    ) -> Option<(JobNumber, Fingerprint, KeyRules)> {
+        let number = self.find(Name::Key(key))?;
+        let job = &self.jobs[&number];
+        let has_expired = (job.ending()).is_some_and(|it| it.at + job.limits.result_ttl <= now);
+        match job.claim.join {
+            Join::Keyed { content, rules, .. } if !has_expired => Some((number, content, rules)),
+            _ => None,
         }
-        let expected = ending.expected.as_mut()?;
-        expected.clients -= 1;
-        self.marks.clear(&expected.mark);
-        Some((number, Source::Call))
     }
 
-    /// The cache, and the pick-up of a result that nobody collected.
-    fn reuse_result(
+    /// A result that the client was sent back for, a cached one, or one that nobody collected.
+    fn find_result(
         &mut self,
         request: &R,
         key: Fingerprint,
-        fresh: bool,
+        is_fresh_wanted: bool,
         now: Time,
-    ) -> Option<(JobNumber, Source)> {
-        let number = *self.ready.get(&key)?;
+    ) -> Option<(JobNumber, Shares)> {
+        let number = self.find(Name::Ready(key))?;
+        let (limits, is_for_it) = (self.limits(number), self.permit(number, request).is_some());
         let job = self.jobs.get_mut(&number)?;
+        let scopes = job.claim.scopes;
+        let ending = job.ending_mut()?;
+        if is_for_it && ending.expected_until().is_some_and(|until| now < until) {
+            let expected = ending.expected.as_mut()?;
+            expected.clients -= 1;
+            self.tables.set_mark(expected.mark, None);
+            return Some((number, Shares::Returned));
+        }
         // A client that has seen newer data must never be shown this again.
-        if fresh || !self.writes.is_open(number, job.claim.scopes) {
-            self.ready.remove(&key);
+        if is_fresh_wanted || !self.tables.is_current(number, scopes) {
+            self.unlist(number);
             self.settle_job(number, now);
             return None;
         }
-        let State::Ended(ending) = &mut job.state else {
-            return None;
-        };
-        if !ending.is_reusable() || !ending.is_for(request) {
+        if !is_for_it || !ending.is_reusable() {
             return None;
         }
-        if now < ending.at + ending.cached_for(self.queue.terms(job.claim.lane)) {
-            return Some((number, Source::Cache));
+        if now < ending.at + ending.cached_for(&limits) {
+            return Some((number, Shares::Cache));
         }
-        if ending.collected || now >= ending.at + RETRY_WINDOW {
+        if ending.collected || now >= ending.at + RETRY_WINDOW.min(limits.result_ttl) {
             return None;
         }
-        let owner = job.tickets.first().copied();
-        let displaced = owner.filter(|_| ending.sharing == Sharing::One);
-        if displaced.is_some_and(|owner| self.tickets[&owner].is_waiting(now)) {
-            return None;
-        }
-        ending.collected = true;
-        if let Some(owner) = displaced {
+        if ending.is_for_one()
+            && let Some(&owner) = self.tickets_of(number).first()
+        {
+            let ticket = self.ticket(owner);
+            if ticket.is_waiting(now) || ticket.request.is_none() {
+                return None;
+            }
             self.split_off(owner, now);
         }
-        Some((number, Source::Call))
+        self.job(number).ending_mut()?.collected = true;
+        Some((number, Shares::Call))
+    }
+
+    /// `None` unless the job has a response that `request` may have.
+    fn permit(&self, number: JobNumber, request: &R) -> Option<Permit> {
+        let ending = self.jobs[&number].ending()?;
+        let response = ending.outcome.as_ref().ok()?;
+        ending.audience.permit(Claimant::Other(request, response))
+    }
+
+    fn share(&mut self, request: &R, job: JobNumber, how: Shares, now: Time) -> TicketKey {
+        let source = match how {
+            Shares::Call | Shares::Returned => Source::Call,
+            Shares::Cache => Source::Cache,
+            Shares::Replay => Source::Replay,
+        };
+        let (key, permit) = (self.tables.next_ticket(), self.permit(job, request));
+        let has_ended = self.job(job).ending().is_some();
+        let ticket = self.issue_ticket(request, key, job, source, now);
+        (ticket.permit, ticket.saves_call) = (permit, how != Shares::Returned);
+        ticket.request.take_if(|_| has_ended);
+        self.settle_job(job, now);
+        key
     }
 
     fn issue_ticket(
         &mut self,
         request: &R,
+        key: TicketKey,
         job: JobNumber,
         source: Source,
         now: Time,
-    ) -> TicketKey {
-        let key = self.next_ticket;
-        self.next_ticket.0 += 1;
+    ) -> &mut Ticket<R> {
         let ticket = Ticket {
-            job,
             request: Some(request.clone()),
-            promise: None,
-            part: None,
-            is_written: false,
-            source,
-            saves_call: false,
-            is_bound: false,
-            pickup: Pickup::NotDue,
-            created: now,
-            visits: 1,
-            sent_away: None,
-            delivered: None,
-            bookings: Bookings::default(),
-            _deposit: request.deposit(),
+            visits_here: 1,
+            _deposit: Some(request.deposit()),
+            ..Ticket::new(job, source, now)
         };
-        self.tickets.insert(key, Box::new(ticket));
-        key
+        self.job(job).tickets.insert(key);
+        self.tickets.entry(key).or_insert(Box::new(ticket))
     }
 
     /// The new job is dormant until it is started or queued.
     fn create_job(&mut self, request: R, sender: TicketKey, now: Time) -> JobNumber {
-        let number = self.next_job;
-        self.next_job.0 += 1;
-        let claim = request.claim();
-        if let Join::Read { .. } = claim.join {
-            self.writes.track(claim.scopes);
-        }
-        let mut tickets = BTreeSet::new();
-        tickets.insert(sender);
-        let job = Job {
-            claim,
-            _deposit: request.deposit(),
-            tokens: self.mint_tokens(&request, number),
-            started: None,
-            progress: None,
-            state: State::Dormant(request),
-            tickets,
-            sender,
-            had_id: false,
-            stored: None,
-            crashes: 0,
-            created: now,
-            result_ttl: self.queue.terms(claim.lane).result_ttl,
-            bookings: Bookings::default(),
-        };
-        self.jobs.insert(number, Box::new(job));
+        let (number, claim) = (self.tables.next_job(), request.claim());
+        let mut job = Box::new(Job::new(claim, request.limits().clone(), sender, now));
+        (job._deposit, job.request) = (Some(request.deposit()), Some(request));
+        self.insert_job(number, job);
         number
+    }
+
+    pub(super) fn insert_job(&mut self, number: JobNumber, job: Box<Job<R>>) {
+        if let Join::Read { .. } = job.claim.join {
+            self.tables.track_read(job.claim.scopes, true);
+        }
+        self.jobs.insert(number, job);
+    }
+
+    pub(super) fn list_key(&mut self, number: JobNumber) {
+        if let Join::Keyed { key, rules, .. } = self.job(number).claim.join {
+            self.job(number).is_listed = true;
+            self.tables.list(Name::Key(key), number);
+            self.tables.set_key_rules(rules, number, true);
+        }
     }
 
     /// Moves a ticket out of its job, into a dormant one of its own.
@@ -273,70 +299,21 @@ impl<R: Request> Ledger<R> {
         let (old, had_id) = (ticket.job, ticket.promise.is_some());
         let request = ticket.request.clone();
         let request = request.expect("a ticket keeps its request until its result is certain");
-        self.job(old).tickets.remove(&key);
-        self.effects.woken.push(Item::Job(old));
+        self.job(old).tickets.remove(key);
+        self.effects
+            .woken
+            .extend([Topic::Job(old), Topic::Ticket(key)]);
         let own = self.create_job(request, key, now);
-        let is_stored = had_id && self.is_stored(old);
-        self.job(own).had_id = had_id;
-        self.job(own).stored = is_stored.then_some(Written::Nothing);
+        let (limits, is_stored) = (self.job(old).limits.clone(), had_id && self.is_stored(old));
+        let job = self.job(own);
+        job.tickets.insert(key);
+        (job.limits, job.had_id) = (limits, had_id);
+        job.written = is_stored.then_some(Written::Nothing);
         let ticket = self.ticket(key);
-        (ticket.job, ticket.saves_call) = (own, false);
+        (ticket.job, ticket.saves_call, ticket.permit) = (own, false, None);
         self.touch_job(own);
         self.touch_ticket(key);
         self.settle_ticket(key);
         own
-    }
-
-    /// Starts or queues a dormant job. It is promised work, so `max_queue` does not apply.
-    pub(super) fn activate(&mut self, number: JobNumber, now: Time) {
-        let job = self.job(number);
-        job.created = now;
-        let sender = job.sender;
-        if job.claim.needs_store() {
-            self.store(number);
-        }
-        self.touch_job(number);
-        self.start_or_enqueue(number, now);
-        self.settle_ticket(sender);
-    }
-
-    pub(super) fn start_or_enqueue(&mut self, number: JobNumber, now: Time) {
-        let lane = self.job(number).claim.lane;
-        if !self.is_held_back(number) && self.queue.take_slot(lane) {
-            self.start(number, now);
-        } else {
-            self.enqueue(number, now);
-        }
-    }
-
-    fn enqueue(&mut self, number: JobNumber, now: Time) {
-        let job = self.job(number);
-        let (lane, arrival) = (job.claim.lane, job.sender);
-        job.state = State::Queued {
-            request: job.state.request().expect("it has not ended").clone(),
-            abandoned: None,
-        };
-        self.queue.push(lane, arrival, number);
-        self.settle_job(number, now);
-    }
-
-    pub(super) fn dequeue(&mut self, number: JobNumber) {
-        let job = self.job(number);
-        let (lane, arrival) = (job.claim.lane, job.sender);
-        self.queue.remove(lane, arrival, number);
-        self.effects.moved.push(self.queue.terms(lane).upstream);
-    }
-
-    /// Has the call made for a job that was just given a slot.
-    pub(super) fn start(&mut self, number: JobNumber, now: Time) {
-        let job = self.job(number);
-        let claim = job.claim;
-        let request = job.state.request().expect("it has not ended").clone();
-        (job.state, job.started) = (State::Running(request.clone()), Some(now));
-        self.note_write(&claim);
-        self.effects.started.push((number, request));
-        self.effects.woken.push(Item::Job(number));
-        self.touch_job(number);
-        self.settle_job(number, now);
     }
 }

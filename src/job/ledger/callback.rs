@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::records::State;
-use super::{Item, Ledger};
-use crate::job::{Claim, JobNumber, Request, Time};
+use super::{Attempt, Ledger, Role, Topic};
+use crate::job::{Claim, Fingerprint, JobNumber, Name, Request, Time, Work};
 
 /// What an upstream calls a job. Neither is any ticket's id.
-#[derive(Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Tokens {
     /// Goes in the job's own URLs, and is all the credential that they need.
     pub url: Box<str>,
@@ -21,63 +21,87 @@ pub enum Token<'a> {
     Tracking(&'a str),
 }
 
+/// The job that an upstream has named by a token.
+pub struct Callee<R> {
+    pub job: JobNumber,
+    /// `None` once the job has ended.
+    pub request: Option<R>,
+    /// The job has no vendor, whose callbacks would count only with its secret.
+    pub takes_own_callback: bool,
+}
+
+impl Token<'_> {
+    /// One kind of token never finds a job by the other.
+    pub fn name(self) -> Name {
+        let (kind, text) = match self {
+            Token::Url(text) => (b"u", text),
+            Token::Tracking(text) => (b"t", text),
+        };
+        let hash = blake3::hash(&[kind, text.as_bytes()].concat());
+        Name::Token(Fingerprint(std::array::from_fn(|at| hash.as_bytes()[at])))
+    }
+}
+
 impl Tokens {
-    fn names(&self) -> impl Iterator<Item = &Box<str>> {
-        std::iter::once(&self.url).chain(&self.tracking)
+    pub(super) fn names(&self) -> impl Iterator<Item = Name> {
+        let tracking = self.tracking.as_deref().map(Token::Tracking);
+        let tokens = std::iter::once(Token::Url(&self.url)).chain(tracking);
+        tokens.map(Token::name)
     }
 }
 
 impl<R: Request> Ledger<R> {
-    pub fn tokens(&self, number: JobNumber) -> Option<Arc<Tokens>> {
-        self.jobs.get(&number)?.tokens.clone()
-    }
-
-    /// The job that was sent with `token`, and its request unless it has ended.
-    pub fn find(&self, token: Token) -> Option<(JobNumber, Option<R>)> {
-        let (Token::Url(name) | Token::Tracking(name)) = token;
-        let number = *self.by_token.get(name)?;
-        let job = &self.jobs[&number];
-        let is_url = *job.tokens.as_ref()?.url == *name;
-        let is_right_kind = is_url == matches!(token, Token::Url(_));
-        (is_right_kind && job.started.is_some()).then(|| (number, job.state.request().cloned()))
+    pub fn callee(&mut self, token: Name) -> Option<Callee<R>> {
+        let number = self.find(token)?;
+        let job = self.job(number);
+        let has_vendor = job.tokens.as_ref()?.tracking.is_some();
+        job.started.map(|_| Callee {
+            job: number,
+            request: job.request.clone(),
+            takes_own_callback: job.claim.work == Work::Callback && !has_vendor,
+        })
     }
 
     /// The upstream has taken the job, and will call back. Its slot is free.
-    pub fn acknowledge(&mut self, number: JobNumber, claim: &Claim, now: Time) {
-        if let Some(job) = self.jobs.get_mut(&number)
-            && let State::Running(request) = &job.state
-        {
-            job.state = State::Awaiting(request.clone());
-            self.touch_job(number);
-            self.effects.woken.push(Item::Job(number));
-            self.settle_job(number, now);
+    pub fn acknowledge(&mut self, attempt: Attempt, claim: &Claim, now: Time) {
+        if self.is_running(attempt) {
+            self.await_callback(attempt.job, now);
         }
-        self.aborted.remove(&number);
-        self.free_slot(claim, now);
+        self.free_slot(attempt.id, claim, now);
+    }
+
+    pub(super) fn await_callback(&mut self, number: JobNumber, now: Time) {
+        let job = self.job(number);
+        (job.state, job.attempt) = (State::Awaiting, None);
+        self.touch_job(number);
+        self.effects.woken.push(Topic::Job(number));
+        self.settle_job(number, now);
     }
 
     /// Ends the job, even ahead of its acknowledgement. A repeat changes nothing.
-    pub fn call_back(&mut self, number: JobNumber, response: R::Response, now: Time) {
-        match self.jobs.get(&number).map(|job| &job.state) {
-            Some(State::Running(_) | State::Awaiting(_)) => self.end(number, Ok(response), now),
+    pub fn call_back(&mut self, token: Name, response: R::Response, now: Time) {
+        match self.find(token).map(|it| (it, &self.jobs[&it].state)) {
+            Some((number, State::Running { .. } | State::Awaiting)) => {
+                self.end(number, Ok(response), None, now);
+            }
             _ => self.effects.discarded.push(response),
         }
     }
 
-    pub(super) fn mint_tokens(&mut self, request: &R, number: JobNumber) -> Option<Arc<Tokens>> {
-        let is_free = |it: &Tokens| it.names().all(|name| !self.by_token.contains_key(name));
-        let tokens = std::iter::from_fn(|| request.mint_tokens()).find(is_free)?;
-        self.list_tokens(&tokens, number);
-        Some(Arc::new(tokens))
+    /// The tokens of a job that is about to be sent. It keeps them if it is sent again.
+    pub(super) fn tokens(&mut self, number: JobNumber, request: &R) -> Option<Arc<Tokens>> {
+        if self.role != Role::StandIn && self.job(number).tokens.is_none() {
+            let is_free = |it: &Tokens| it.names().all(|name| self.tables.find(name).is_none());
+            let tokens = std::iter::from_fn(|| request.mint_tokens()).find(is_free)?;
+            self.job(number).tokens = Some(Arc::new(tokens));
+            self.list_tokens(number);
+        }
+        self.job(number).tokens.clone()
     }
 
-    pub(super) fn list_tokens(&mut self, tokens: &Tokens, number: JobNumber) {
-        (self.by_token).extend(tokens.names().map(|name| (name.clone(), number)));
-    }
-
-    pub(super) fn unlist_tokens(&mut self, tokens: &Tokens) {
-        for name in tokens.names() {
-            self.by_token.remove(name);
+    pub(super) fn list_tokens(&mut self, number: JobNumber) {
+        for name in self.jobs[&number].tokens.iter().flat_map(|it| it.names()) {
+            self.tables.list(name, number);
         }
     }
 }

@@ -1,58 +1,47 @@
 //! Giving up a ticket, as its client may, or a whole job, as an operator may.
 
-use super::Ledger;
-use super::records::State;
-use crate::job::{FailureKind, Id, JobNumber, Join, Request, TicketKey, Time};
+use super::{Ledger, Topic};
+use crate::job::{FailureKind, Id, JobNumber, Join, Request, TicketKey, Time, Work};
 
 impl<R: Request> Ledger<R> {
     /// `None` for an unknown id, and false if its job had ended.
     pub fn cancel(&mut self, id: Id, now: Time) -> Option<bool> {
-        let key = *self.ids.get(&id)?;
+        let key = self.by_id(id, now)?;
         Some(self.cancel_ticket(key, now))
     }
 
     /// Ends a job for all its tickets, and says how. `None` if it is not under way.
     pub fn cancel_job(&mut self, number: JobNumber, now: Time) -> Option<FailureKind> {
-        let job = self.jobs.get(&number)?;
+        if !self.has_job(number) || self.job(number).ending().is_some() {
+            return None;
+        }
+        let job = self.job(number);
         let kind = match job.started {
             None => FailureKind::Cancelled,
             Some(_) => FailureKind::Abandoned,
         };
-        match job.state {
-            State::Ended(_) => return None,
-            State::Queued { .. } => self.dequeue(number),
-            State::Running(_) => drop(self.aborted.insert(number)),
-            State::Dormant(_) | State::Awaiting(_) => {}
+        if let Some(attempt) = job.attempt.filter(|_| job.is_running()) {
+            self.tables.abort(attempt);
+            self.effects.woken.push(Topic::Attempt(attempt));
         }
-        self.end(number, Err(kind.into()), now);
+        self.end(number, Err(kind.into()), None, now);
         Some(kind)
-    }
-
-    /// Whether a call should stop. It must still be finished, to free its slot.
-    pub fn is_aborted(&self, number: JobNumber) -> bool {
-        self.aborted.contains(&number)
     }
 
     pub(super) fn cancel_ticket(&mut self, key: TicketKey, now: Time) -> bool {
         let number = self.ticket(key).job;
-        let job = &self.jobs[&number];
-        if job.tickets.len() == 1 || matches!(job.state, State::Ended(_)) {
+        let job = self.job(number);
+        if job.tickets.len() == 1 || job.ending().is_some() {
             return self.cancel_job(number, now).is_some();
         }
-        let own = self.stand_in_job(key, now);
-        self.end(own, Err(FailureKind::Abandoned.into()), now);
-        true
-    }
-
-    /// A job for a ticket that leaves one which goes on. It exists only to hold the ticket's end.
-    fn stand_in_job(&mut self, key: TicketKey, now: Time) -> JobNumber {
+        // The job goes on for its other tickets, so a new one holds this ticket's end.
         let own = self.split_off(key, now);
         let job = self.job(own);
-        job.had_id = false;
-        job.claim.work = Default::default();
+        (job.had_id, job.claim.work) = (false, Work::Call);
         if let Join::Keyed { .. } = job.claim.join {
             job.claim.join = Join::Never;
         }
-        own
+        self.end(own, Err(FailureKind::Abandoned.into()), None, now);
+        true
     }
 }

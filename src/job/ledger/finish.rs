@@ -1,9 +1,11 @@
-//! A call's end, and who is given its response.
+//! A call's end, and which of its job's tickets keep the response.
 
-use super::records::{Ending, State, audience};
-use super::{Ledger, Report, unlist};
+use super::records::{Ending, State};
+use super::{Attempt, Ledger, Report, Source};
+use crate::job::audience::{Audience, Claimant};
 use crate::job::{
-    Claim, Failure, FailureKind, JobNumber, Join, Request, Response, Sharing, TicketKey, Time, Work,
+    Doubt, Failure, FailureKind, JobNumber, Join, NO_JOIN, Name, Permit, Request, Response,
+    Sharing, TicketKey, Time, Work,
 };
 
 /// Statuses by which an upstream says that it did nothing, so that a key may be tried again.
@@ -20,250 +22,266 @@ pub enum StreamReason {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Offer {
-    /// The job's only client is here: [`Ledger::stream`] must follow.
+    /// The job has ended with the response. Its slot stays taken until [`Ledger::free_slot`].
     Taken,
-    /// Its only client may come back.
+    /// The job's only client may come back.
     Later,
-    /// It has no client, and no effect to wait for.
+    /// The job has no client, and no effect to wait for.
     Unwanted,
     Declined,
 }
 
+impl Attempt {
+    /// For giving the response straight to the request that was sent.
+    pub fn permit<R: Request>(self) -> Option<Permit> {
+        Audience::Sender.permit::<R>(Claimant::Sender)
+    }
+}
+
 impl<R: Request> Ledger<R> {
-    /// Ends a call whose result nobody but `ticket`'s first visit could want, and that visit with
+    /// Ends a call whose result nobody but its sender's first visit could want, and that visit with
     /// it. The caller then serves the response itself, and nothing needs to be kept.
-    pub fn finish_alone(&mut self, number: JobNumber, ticket: TicketKey, now: Time) -> bool {
-        let job = &self.jobs[&number];
+    pub fn finish_alone(&mut self, attempt: Attempt, now: Time) -> Option<Permit> {
+        if !self.is_running(attempt) || !self.has_ticket(attempt.sender) {
+            return None;
+        }
+        let job = &self.jobs[&attempt.job];
         let claim = job.claim;
-        let kept_for_later = match claim.join {
+        let limits = self.tables.limits(claim.route).unwrap_or(&job.limits);
+        let is_kept_for_later = match claim.join {
+            _ if claim.work != Work::Call => true,
             Join::Never => false,
-            Join::Read { .. } => !self.queue.terms(claim.lane).cache_ttl.is_zero(),
+            Join::Read { .. } => !limits.cache_ttl.is_zero(),
             Join::Keyed { .. } => true,
         };
-        let alone = job.tickets.len() == 1 && job.tickets.contains(&ticket) && !job.had_id;
-        let is_running = matches!(job.state, State::Running(_));
-        if kept_for_later || !alone || !is_running || claim.work != Work::Call {
-            return false;
+        let is_alone =
+            job.tickets.len() == 1 && job.tickets.loaded().next() == Some(attempt.sender);
+        if is_kept_for_later || !is_alone || job.had_id {
+            return None;
         }
-        self.tickets.remove(&ticket);
-        self.close_to_joiners(&claim, number);
-        self.remove_job(number);
-        self.free_slot(&claim, now);
-        true
+        self.tickets.remove(&attempt.sender);
+        self.close_to_joiners(attempt.job);
+        self.remove_job(attempt.job);
+        self.free_slot(attempt.id, &claim, now);
+        attempt.permit::<R>()
     }
 
-    /// Frees a call's slot, and ends its job unless a cancel or a callback already has.
+    /// Frees an attempt's slot, and ends its job unless something else already has. The sender
+    /// `is_served` if its client has been given the outcome.
     pub fn finish(
         &mut self,
-        number: JobNumber,
-        claim: &Claim,
+        (attempt, request): (Attempt, &R),
         outcome: Result<R::Response, Failure>,
+        is_served: bool,
         now: Time,
     ) {
-        if self.is_running(number) {
-            self.end(number, outcome, now);
+        // A late failure says more about a stalled process than about the upstream.
+        let is_taken = self.is_running(attempt) || (self.is_latest(attempt) && outcome.is_ok());
+        if is_taken {
+            self.reopen_if_interrupted(attempt.job, request);
+            self.end(
+                attempt.job,
+                outcome,
+                is_served.then_some(attempt.sender),
+                now,
+            );
         } else {
             self.effects.discarded.extend(outcome.ok());
         }
-        self.aborted.remove(&number);
-        self.free_slot(claim, now);
+        self.free_slot(attempt.id, &request.claim(), now);
     }
 
-    pub(super) fn is_running(&self, number: JobNumber) -> bool {
-        (self.jobs.get(&number)).is_some_and(|job| matches!(job.state, State::Running(_)))
-    }
-
-    pub fn offer_stream(&mut self, number: JobNumber, reason: StreamReason, now: Time) -> Offer {
-        if !self.is_running(number) {
-            return Offer::Declined;
-        }
-        let claim = self.job(number).claim;
-        if claim.needs_store() {
+    /// Ends the job with a response that is still arriving, if its only client is here to take that.
+    pub fn offer_stream(
+        &mut self,
+        attempt: Attempt,
+        reason: StreamReason,
+        response: &R::Response,
+        now: Time,
+    ) -> Offer {
+        let number = attempt.job;
+        if !self.is_running(attempt) || self.job(number).claim.needs_store() {
             return Offer::Declined;
         }
         if reason == StreamReason::Unbounded {
-            self.close_to_joiners(&claim, number);
-            self.keep_one_ticket(number, now);
+            self.job(number).state = State::Running { is_offered: true };
+            self.close_to_joiners(number);
+            self.choose_audience(number, response, None, now);
         }
-        let tickets = &self.jobs[&number].tickets;
-        let only = tickets.first().filter(|_| tickets.len() == 1);
-        match (reason, only.map(|key| &self.tickets[key])) {
-            (_, Some(ticket)) if ticket.part.is_some() => Offer::Declined,
-            (StreamReason::Large, Some(ticket)) if ticket.promise.is_none() => Offer::Taken,
-            (StreamReason::Large, _) => Offer::Declined,
-            (StreamReason::Unbounded, Some(ticket)) if ticket.visits > 0 => Offer::Taken,
-            (StreamReason::Unbounded, Some(_)) => Offer::Later,
-            (StreamReason::Unbounded, None) if claim.is_write => Offer::Declined,
-            (StreamReason::Unbounded, None) => Offer::Unwanted,
-        }
-    }
-
-    /// Ends a job with a live response. Its slot stays taken until [`Ledger::free_slot`].
-    pub fn stream(&mut self, number: JobNumber, response: R::Response, now: Time) {
-        self.end(number, Ok(response), now);
-    }
-
-    pub fn free_slot(&mut self, claim: &Claim, now: Time) {
-        self.note_write(claim);
-        self.queue.free_slot(claim.lane);
-        self.dispatch(self.queue.terms(claim.lane).upstream, now);
-    }
-
-    /// Starts every job of `upstream` that there is room for.
-    pub(super) fn dispatch(&mut self, upstream: usize, now: Time) {
-        while let Some(next) = self.queue.next(upstream) {
-            self.effects.moved.push(upstream);
-            let lane = self.job(next).claim.lane;
-            match self.is_held_back(next) {
-                true => self.queue.free_slot(lane),
-                false => self.start(next, now),
+        let is_alone = self.job(number).tickets.len() == 1;
+        let only = is_alone.then(|| self.tickets_of(number).pop()).flatten();
+        let offer = match (reason, only.map(|key| (key, &self.tickets[&key]))) {
+            (_, Some((_, ticket))) if ticket.part.is_some() => Offer::Declined,
+            (StreamReason::Large, Some((key, ticket))) => {
+                match key == attempt.sender && ticket.promise.is_none() && ticket.visits_here > 0 {
+                    true => Offer::Taken,
+                    false => Offer::Declined,
+                }
             }
+            (StreamReason::Large, None) => Offer::Declined,
+            (StreamReason::Unbounded, Some((_, ticket))) if ticket.visits_here > 0 => Offer::Taken,
+            (StreamReason::Unbounded, Some(_)) => Offer::Later,
+            (StreamReason::Unbounded, None) if self.jobs[&number].claim.is_write => Offer::Declined,
+            (StreamReason::Unbounded, None) => Offer::Unwanted,
+        };
+        if offer == Offer::Taken {
+            self.end(number, Ok(response.clone()), None, now);
         }
+        offer
     }
 
+    /// `served` is a ticket whose client has been given the outcome already.
     pub(super) fn end(
         &mut self,
         number: JobNumber,
         outcome: Result<R::Response, Failure>,
+        served: Option<TicketKey>,
         now: Time,
     ) {
-        let job = self.job(number);
-        let claim = job.claim;
-        let request = job.state.request().expect("a job ends once").clone();
-        let was_sent_before = job.crashes > 0 && claim.has_effects();
-        let outcome =
-            outcome.map_err(
-                |failure| match was_sent_before && !failure.kind.may_have_run() {
-                    true => FailureKind::Interrupted.because(failure),
-                    false => failure,
-                },
-            );
-        let report = self.report(number, request.clone(), &outcome, now);
+        if self.job(number).is_queued() {
+            self.dequeue(number);
+        }
+        let claim = self.job(number).claim;
+        let outcome = outcome.map_err(|failure| self.qualify(number, failure));
+        let report = self.report(number, &outcome, now);
         self.note_write(&claim);
-        self.close_to_joiners(&claim, number);
+        self.close_to_joiners(number);
 
-        let mut ending = Ending::new(outcome, now);
-        match claim.join {
-            Join::Read { key, .. } => {
-                self.choose_audience(number, &request, &mut ending, now);
-                if ending.is_reusable() && self.writes.is_open(number, claim.scopes) {
-                    self.ready.insert(key, number);
+        let audience = match &outcome {
+            Ok(response) => self.choose_audience(number, response, served, now),
+            Err(_) => Audience::Sender,
+        };
+        let mut ending = Ending::new(outcome, audience, now);
+        ending.collected = served.is_some();
+        match (claim.join, &ending.outcome) {
+            (Join::Read { key, .. }, Ok(response)) => {
+                ending.fresh_for = response.fresh_for(now);
+                if ending.is_reusable() && self.tables.is_current(number, claim.scopes) {
+                    self.tables.list(Name::Ready(key), number);
+                    self.job(number).is_listed = true;
                 }
             }
-            Join::Keyed { .. } if was_not_done(report.outcome.as_ref().copied()) => {
-                self.keys.forget(claim.join, number);
-            }
-            Join::Keyed { .. } | Join::Never => {}
+            (Join::Keyed { .. }, _) if was_not_done(&ending.outcome) => self.unlist(number),
+            _ => {}
         }
 
+        let job = self.job(number);
         // A retry may still take a response that only one ticket can have.
-        let may_be_displaced = ending.sharing == Sharing::One && ending.is_reusable();
-        self.job(number).state = State::Ended(ending);
-        for key in self.job(number).tickets.clone() {
-            if !may_be_displaced {
-                self.ticket(key).request = None;
-            }
+        let may_be_displaced = ending.is_for_one() && job.is_listed;
+        (job.state, job.request, job.attempt) = (State::Ended(ending), None, None);
+        for key in self.tickets_of(number) {
+            self.ticket(key).request.take_if(|_| !may_be_displaced);
             self.touch_ticket(key);
             self.settle_ticket(key);
         }
         self.touch_job(number);
-        if self.may_reveal(number) || self.is_aborted(number) {
+        if self.may_reveal(number) {
             self.wake_all_of(number);
         }
         if let (Ok(_), Some(started), true) = (&report.outcome, report.started, report.is_notable) {
-            self.queue.note_duration(claim.lane, now.since(started));
+            self.tables.note_duration(claim.route, now.since(started));
         }
         self.effects.ended.push(report);
-        self.release_parts(number, now);
         self.settle_job(number, now);
+    }
+
+    /// A failure that says "not sent" is untrue of a write that an earlier attempt may have sent.
+    fn qualify(&mut self, number: JobNumber, failure: Failure) -> Failure {
+        let job = &self.jobs[&number];
+        let is_untrue = !failure.kind.may_have_run()
+            && job.claim.has_effects()
+            && (job.crashes > 0 || job.is_suspect || self.tables.doubt(number) != Doubt::None);
+        match is_untrue {
+            true => FailureKind::Interrupted.because(failure),
+            false => failure,
+        }
     }
 
     fn report(
         &self,
         number: JobNumber,
-        request: R,
         outcome: &Result<R::Response, Failure>,
         now: Time,
     ) -> Report<R> {
         let job = &self.jobs[&number];
         Report {
             job: number,
-            request,
+            sender: job.sender,
+            claim: job.claim,
+            request: job.request.clone().expect("a job ends once"),
             outcome: outcome.as_ref().map(Response::status).map_err(Clone::clone),
             response_bytes: outcome.as_ref().ok().and_then(Response::len),
             created: job.created,
             started: job.started,
             ended: now,
             tickets: job.tickets.len(),
-            is_notable: job.had_id || job.claim.needs_store(),
+            is_notable: job.is_notable(),
         }
     }
 
-    fn close_to_joiners(&mut self, claim: &Claim, number: JobNumber) {
-        if let Join::Read { key, .. } = &claim.join {
-            unlist(&mut self.open, key, number);
+    pub(super) fn close_to_joiners(&mut self, number: JobNumber) {
+        if let Join::Read { key, .. } = self.job(number).claim.join {
+            self.tables.unlist(Name::Open(key), number);
         }
     }
 
-    /// Lets the response have its say: tickets that it is not right for leave the job.
-    fn choose_audience(&mut self, number: JobNumber, sent: &R, ending: &mut Ending<R>, now: Time) {
-        let Ok(response) = &ending.outcome else {
-            return;
-        };
-        ending.sharing = sent.sharing(response);
-        ending.fresh_for = response.fresh_for(now);
-        ending.audience = audience(sent, response, ending.sharing);
-        if ending.sharing == Sharing::One {
-            return self.keep_one_ticket(number, now);
-        }
-        let differs = |key: &TicketKey| {
-            let request = self.tickets[key].request.as_ref();
-            request.is_some_and(|it| it.variant(response) != ending.audience)
-        };
-        let left_out = self.jobs[&number].tickets.iter().copied().filter(differs);
-        self.leave_out(number, left_out.collect(), now);
-    }
-
-    /// Keeps the first ticket still waiting among those identical to the sender, else the oldest
-    /// of them, which is the sender's if it is still there.
-    fn keep_one_ticket(&mut self, number: JobNumber, now: Time) {
+    /// Gives a permit to each ticket that may have the response. The others leave the job, for calls of
+    /// their own.
+    fn choose_audience(
+        &mut self,
+        number: JobNumber,
+        response: &R::Response,
+        served: Option<TicketKey>,
+        now: Time,
+    ) -> Audience {
+        let keys = self.tickets_of(number);
         let job = &self.jobs[&number];
-        if job.tickets.iter().all(|key| *key == job.sender) {
-            return;
-        }
-        let sent = job.state.request().map(R::exact);
-        let tickets = job.tickets.iter().copied();
-        let mut identical = tickets
-            .clone()
-            .filter(|key| self.tickets[key].request.as_ref().map(R::exact) == sent)
-            .peekable();
-        let oldest = identical.peek().copied();
-        let chosen = identical
-            .find(|key| self.tickets[key].is_waiting(now))
-            .or(oldest);
-        let left_out = tickets.filter(|key| Some(*key) != chosen);
-        self.leave_out(number, left_out.collect(), now);
-    }
-
-    fn leave_out(&mut self, number: JobNumber, tickets: Vec<TicketKey>, now: Time) {
-        let mut called_again = false;
-        for key in tickets {
-            let own = self.split_off(key, now);
-            // A retry loop leaves a trail of ids that nobody will ask for again.
-            if !self.ticket(key).hung_up() {
-                self.activate(own, now);
-                called_again = true;
+        let sent = job.request.as_ref().expect("the job has not ended");
+        let audience = Audience::of(sent, response);
+        let permit = |key| match &self.tickets[&key].request {
+            _ if key == job.sender => audience.permit::<R>(Claimant::Sender),
+            Some(request) => audience.permit(Claimant::Other(request, response)),
+            // A late result follows an end that erased the requests. A repeat of a key was like the one sent.
+            None if self.tickets[&key].source == Source::Replay => {
+                audience.permit(Claimant::Other(sent, response))
+            }
+            None => None,
+        };
+        let mut permits: Vec<_> = keys.into_iter().map(|key| (key, permit(key))).collect();
+        if audience.sharing() == Some(Sharing::One) {
+            // The first who is still waiting gets it, or else the oldest.
+            let mut permitted = permits.iter().filter(|it| it.1.is_some()).map(|it| it.0);
+            let oldest = permitted.clone().next();
+            let waiting = permitted.find(|key| self.tickets[key].is_waiting(now));
+            let chosen = served.or(waiting).or(oldest);
+            for (key, permit) in &mut permits {
+                permit.take_if(|_| Some(*key) != chosen);
             }
         }
-        if called_again && let Join::Read { key, .. } = self.job(number).claim.join {
-            self.marks.set(key, now);
+        let mut is_called_again = false;
+        for (key, permit) in permits {
+            let ticket = self.ticket(key);
+            ticket.permit = permit;
+            if permit.is_none() && ticket.request.is_some() {
+                // A retry loop leaves a trail of ids that nobody will ask for again.
+                let is_wanted = !ticket.has_hung_up();
+                let own = self.split_off(key, now);
+                if is_wanted {
+                    self.activate(own, now);
+                    is_called_again = true;
+                }
+            }
         }
+        if is_called_again && let Join::Read { key, .. } = self.job(number).claim.join {
+            self.tables.set_mark(key, Some(now + NO_JOIN));
+        }
+        audience
     }
 }
 
-pub fn was_not_done(outcome: Result<u16, &Failure>) -> bool {
+pub(super) fn was_not_done(outcome: &Result<impl Response, Failure>) -> bool {
     match outcome {
-        Ok(status) => NOT_DONE.contains(&status),
+        Ok(response) => NOT_DONE.contains(&response.status()),
         Err(failure) => !failure.kind.may_have_run(),
     }
 }

@@ -1,7 +1,11 @@
-//! Every job and ticket, and the whole steps that change them.
+//! Jobs and tickets, and the steps that change them.
 //!
 //! A step changes records and then *settles* them (see `expiry`), which works out their deadlines
 //! and removes what nothing needs. What the outside must do about a step is left in [`Effects`].
+//!
+//! A store in memory keeps one ledger with every record. A shared store makes an empty one for each
+//! step, which loads the records that the step touches. So a step begins with `has_job`,
+//! `has_ticket` or `by_id`, and must allow for a record that another node has removed.
 
 mod admit;
 mod batch;
@@ -12,33 +16,32 @@ mod drain;
 mod durable;
 mod expiry;
 mod finish;
+mod queue;
 mod records;
-mod restore;
+mod recovery;
 mod snapshot;
 mod status;
 mod visit;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
-use super::keys::Keys;
-use super::queue::Queue;
-use super::schedule::Schedule;
-use super::writes::Writes;
-use super::{Failure, Fingerprint, Id, JobNumber, Marks, Request, Terms, TicketKey, Time};
-use records::{Job, Ticket};
+use super::{
+    AttemptId, Claim, Failure, Id, JobNumber, Request, RouteLimits, Tables, TicketKey, Time,
+    UpstreamId, WaiterId,
+};
 
 pub use admit::{Admitted, Refusal};
 pub use batch::Part;
 pub use callback::{Token, Tokens};
 pub use census::Uncollected;
-pub use drain::Phase;
+pub use drain::{HandOver, Phase};
 pub use durable::Clearance;
-pub use expiry::Medium;
-pub use finish::{Offer, StreamReason, was_not_done};
-pub use restore::{Recovered, RecoveredJob};
+pub use finish::{Offer, StreamReason};
+pub use records::{Deadlines, Job, Medium, Ticket};
+pub use recovery::{Interruption, Recovered, RecoveredJob, RecoveredTicket};
 pub use snapshot::{Change, JobRecord, Recorded, TicketRecord};
 pub use status::{Progress, Stage, Status};
 pub use visit::{Answer, Source, TicketState};
@@ -49,53 +52,76 @@ pub enum Item {
     Job(JobNumber),
 }
 
-pub struct Ledger<R: Request> {
-    jobs: HashMap<JobNumber, Box<Job<R>>>,
-    tickets: HashMap<TicketKey, Box<Ticket<R>>>,
-    ids: HashMap<Id, TicketKey>,
-    /// Queued and running jobs that a read may join.
-    open: HashMap<Fingerprint, JobNumber>,
-    /// Ended jobs that a read may pick up or reuse.
-    ready: HashMap<Fingerprint, JobNumber>,
-    keys: Keys,
-    by_token: HashMap<Box<str>, JobNumber>,
-    /// The tickets of each running batch.
-    parts: HashMap<JobNumber, Vec<TicketKey>>,
-    /// Calls that are still under way, though their jobs were cancelled.
-    aborted: HashSet<JobNumber>,
-    queue: Queue,
-    writes: Writes,
-    marks: Marks,
-    deadlines: Schedule,
-    /// What may be evicted, and from when.
-    spare: Schedule,
-    spare_on_disk: Schedule,
-    /// By client family.
-    uncollected: BTreeMap<Arc<str>, Uncollected>,
-    next_job: JobNumber,
-    next_ticket: TicketKey,
-    disk: durable::Disk,
-    phase: Phase,
+/// What a task can wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Topic {
+    /// The ticket's outcome, or the fate of its id.
+    Ticket(TicketKey),
+    /// Any change to the job's status.
+    Job(JobNumber),
+    /// The attempt is to stop, or a client has come for its stream.
+    Attempt(AttemptId),
+    /// A job has left one of the upstream's queues.
+    Queue(UpstreamId),
+}
+
+/// Which processes work on a ledger's jobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// This process is the only one.
+    Sole,
+    /// This process serves what a shared store cannot take. Ids and tokens are looked up in the
+    /// shared store, so it gives out none.
+    StandIn,
+    /// This process is one node, and `has_peers` if another is taking work.
+    Node { has_peers: bool },
+}
+
+/// The rules are methods of `Ledger<R>`, to which a store's `Ledger<R, ItsTables>` coerces.
+pub struct Ledger<R: Request, T: ?Sized = dyn Tables<R>> {
+    pub jobs: HashMap<JobNumber, Box<Job<R>>>,
+    pub tickets: HashMap<TicketKey, Box<Ticket<R>>>,
+    pub effects: Effects<R>,
+    pub phase: Phase,
+    role: Role,
     /// The first request to arrive after shutdown began.
     first_late: TicketKey,
-    effects: Effects<R>,
+    journal: durable::Journal,
+    pub tables: T,
 }
 
 pub struct Effects<R: Request> {
-    /// Tickets and running jobs whose waiters should look at them again.
-    pub woken: Vec<Item>,
-    /// The upstreams whose queues a job has left.
-    pub moved: Vec<usize>,
-    /// Calls to make. Each holds a slot until it is finished.
-    pub started: Vec<(JobNumber, R)>,
+    /// The topics whose waiters should look again.
+    pub woken: Vec<Topic>,
+    /// Waiters to be woken by later steps.
+    pub watching: Vec<(Topic, WaiterId)>,
+    pub started: Vec<Started<R>>,
     pub ended: Vec<Report<R>>,
     /// Dropping these may close a file or free a slot, so it is left to the caller.
     pub discarded: Vec<R::Response>,
 }
 
+/// One try at a job. The ledger takes its result until another attempt has begun.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Attempt {
+    pub id: AttemptId,
+    pub job: JobNumber,
+    /// The ticket whose request is sent.
+    pub sender: TicketKey,
+}
+
+/// A call to make. It holds a slot until it is finished.
+pub struct Started<R> {
+    pub attempt: Attempt,
+    pub request: R,
+    pub tokens: Option<Arc<Tokens>>,
+}
+
 /// How a job ended, for the operator.
 pub struct Report<R> {
     pub job: JobNumber,
+    pub sender: TicketKey,
+    pub claim: Claim,
     pub request: R,
     pub outcome: Result<u16, Failure>,
     pub response_bytes: Option<u64>,
@@ -103,7 +129,6 @@ pub struct Report<R> {
     pub started: Option<Time>,
     pub ended: Time,
     pub tickets: usize,
-    /// It had an id, a key or a callback.
     pub is_notable: bool,
 }
 
@@ -111,7 +136,7 @@ impl<R: Request> Default for Effects<R> {
     fn default() -> Self {
         Effects {
             woken: Vec::new(),
-            moved: Vec::new(),
+            watching: Vec::new(),
             started: Vec::new(),
             ended: Vec::new(),
             discarded: Vec::new(),
@@ -119,104 +144,94 @@ impl<R: Request> Default for Effects<R> {
     }
 }
 
-impl<R: Request> Ledger<R> {
-    pub fn new(lanes: &[Terms], concurrency: usize, marks: Marks) -> Self {
-        let mut queue = Queue::default();
-        queue.configure(lanes, concurrency);
+impl<R: Request, T: Tables<R> + 'static> Ledger<R, T> {
+    pub fn new(tables: T, role: Role) -> Self {
         Ledger {
             jobs: HashMap::default(),
             tickets: HashMap::default(),
-            ids: HashMap::default(),
-            open: HashMap::default(),
-            ready: HashMap::default(),
-            keys: Keys::default(),
-            by_token: HashMap::default(),
-            parts: HashMap::default(),
-            aborted: HashSet::default(),
-            queue,
-            writes: Writes::default(),
-            marks,
-            deadlines: Schedule::default(),
-            spare: Schedule::default(),
-            spare_on_disk: Schedule::default(),
-            uncollected: BTreeMap::new(),
-            next_job: JobNumber(1),
-            next_ticket: TicketKey(1),
-            disk: durable::Disk::default(),
-            phase: Phase::Serving,
-            first_late: TicketKey(u64::MAX),
             effects: Effects::default(),
+            phase: Phase::Serving,
+            role,
+            first_late: TicketKey(u64::MAX),
+            journal: durable::Journal::default(),
+            tables,
         }
     }
 
-    /// A lower cap stops no call that is running, and a higher one starts jobs at once.
-    pub fn configure(&mut self, lanes: &[Terms], concurrency: usize, now: Time) {
-        self.queue.configure(lanes, concurrency);
-        // Deadlines go by the new settings. The end of one job may remove others.
-        for number in self.job_numbers().collect::<Vec<_>>() {
-            if self.jobs.contains_key(&number) {
-                self.settle_job(number, now);
-            }
-        }
-        for terms in lanes {
-            self.dispatch(terms.upstream, now);
-        }
+    pub fn rules(&mut self) -> &mut Ledger<R> {
+        self
     }
 
     /// What the steps since the last call left to do, if anything.
     pub fn take_effects(&mut self) -> Option<Effects<R>> {
         let effects = &self.effects;
         let none = effects.woken.is_empty()
-            && effects.moved.is_empty()
+            && effects.watching.is_empty()
             && effects.started.is_empty()
             && effects.ended.is_empty()
             && effects.discarded.is_empty();
         (!none).then(|| std::mem::take(&mut self.effects))
     }
+}
+
+impl<R: Request> Ledger<R> {
+    /// Has `waiter` woken by the next step that touches `topic`.
+    pub fn watch(&mut self, topic: Topic, waiter: WaiterId) {
+        self.effects.watching.push((topic, waiter));
+    }
+
+    pub fn has_job(&mut self, number: JobNumber) -> bool {
+        self.jobs.contains_key(&number) || {
+            let loaded = self.tables.load_job(number);
+            loaded.is_some_and(|job| self.jobs.insert(number, job).is_none())
+        }
+    }
+
+    /// A ticket is loaded together with its job.
+    pub fn has_ticket(&mut self, key: TicketKey) -> bool {
+        if self.tickets.contains_key(&key) {
+            return true;
+        }
+        let loaded = self.tables.load_ticket(key);
+        let Some(ticket) = loaded.filter(|it| self.has_job(it.job)) else {
+            return false;
+        };
+        self.job(ticket.job).tickets.note_loaded(key);
+        self.tickets.insert(key, ticket);
+        true
+    }
+
+    /// The ticket that an id leads to, unless that has expired.
+    fn by_id(&mut self, id: Id, now: Time) -> Option<TicketKey> {
+        let key = self.tables.find_id(id).filter(|it| self.has_ticket(*it))?;
+        let ticket = self.ticket(key);
+        let is_current = ticket.deadlines.due.is_none_or(|due| now < due);
+        (ticket.id() == Some(id) && is_current).then_some(key)
+    }
+
+    /// All of a job's tickets, oldest first.
+    fn tickets_of(&mut self, number: JobNumber) -> Vec<TicketKey> {
+        if !self.job(number).tickets.is_loaded() {
+            for key in self.tables.stored_tickets(number) {
+                self.has_ticket(key);
+            }
+        }
+        self.job(number).tickets.loaded().collect()
+    }
+
+    /// The settings of a job's route now, or else those that the job was admitted under.
+    fn limits(&self, number: JobNumber) -> RouteLimits {
+        let job = &self.jobs[&number];
+        *self.tables.limits(job.claim.route).unwrap_or(&job.limits)
+    }
 
     fn job(&mut self, number: JobNumber) -> &mut Job<R> {
-        self.jobs
-            .get_mut(&number)
-            .expect("a job outlives its call, its tickets and its listings")
+        let job = self.jobs.get_mut(&number);
+        job.expect("the step has found this job")
     }
 
     fn ticket(&mut self, key: TicketKey) -> &mut Ticket<R> {
-        self.tickets
-            .get_mut(&key)
-            .expect("a ticket outlives its visits and its id")
-    }
-
-    /// The requests of queued jobs, found by state rather than by asking the queue.
-    #[cfg(test)]
-    pub fn queued(&self) -> impl Iterator<Item = &R> {
-        self.jobs.values().filter_map(|job| match &job.state {
-            records::State::Queued { request, .. } => Some(request),
-            _ => None,
-        })
-    }
-
-    #[cfg(test)]
-    pub fn is_empty(&self) -> bool {
-        let tables = [&self.open, &self.ready];
-        let schedules = [&self.deadlines, &self.spare, &self.spare_on_disk];
-        self.jobs.is_empty()
-            && self.tickets.is_empty()
-            && self.ids.is_empty()
-            && self.keys.is_empty()
-            && self.by_token.is_empty()
-            && self.parts.is_empty()
-            && self.aborted.is_empty()
-            && tables.iter().all(|table| table.is_empty())
-            && schedules.iter().all(|schedule| schedule.next().is_none())
-            && self.queue.is_idle()
-            && self.writes.is_empty()
-            && self.uncollected.values().all(|it| it.waiting == 0)
-    }
-}
-
-/// Takes `job` out of `table`, unless a newer one has its place.
-fn unlist(table: &mut HashMap<Fingerprint, JobNumber>, key: &Fingerprint, job: JobNumber) {
-    if table.get(key) == Some(&job) {
-        table.remove(key);
+        let ticket = self.tickets.get_mut(&key);
+        ticket.expect("the step has found this ticket")
     }
 }

@@ -1,51 +1,77 @@
 //! What is kept for a job and for a ticket.
+//!
+//! A shared store keeps these as they are serialized here, field by field in order. So their order
+//! is part of its format. The store itself sees to the fields that are skipped.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Part, Progress, Source, Tokens};
-use crate::job::time::RETURN_GRACE;
+use crate::job::audience::Audience;
 use crate::job::{
-    Claim, Failure, Fingerprint, Id, JobNumber, Request, Response, Sharing, Terms, TicketKey, Time,
+    AttemptId, Claim, Failure, FailureKind, Fingerprint, Id, JobNumber, JobState, Permit,
+    RETURN_GRACE, Request, Response, RouteLimits, Sharing, TicketKey, Time,
 };
 
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
 pub struct Job<R: Request> {
     pub claim: Claim,
-    pub state: State<R>,
-    pub tickets: BTreeSet<TicketKey>,
+    /// Its route's settings on admission. Their `result_ttl` holds whatever the config says later.
+    pub limits: Arc<RouteLimits>,
+    pub state: State<R::Response>,
+    /// Kept until the job has ended.
+    #[serde(skip)]
+    pub request: Option<R>,
+    pub tickets: Tickets,
     /// The ticket whose request is sent, and the job's place in the queue. It may have left.
     pub sender: TicketKey,
+    /// The attempt whose result is still wanted. After a crash that may be one which was given up.
+    pub attempt: Option<AttemptId>,
     pub had_id: bool,
-    /// `None` unless it belongs in a durable store.
-    pub stored: Option<Written>,
-    /// How many times the process stopped while it ran.
+    /// Later requests can find the job by its Idempotency-Key, or as a ready result.
+    pub is_listed: bool,
+    /// A store has lost a step in which the job may have been sent.
+    pub is_suspect: bool,
+    /// How many times its process stopped while it ran.
     pub crashes: u8,
     pub created: Time,
     /// Also set while it waits to run again.
     pub started: Option<Time>,
     pub tokens: Option<Arc<Tokens>>,
     pub progress: Option<Arc<Progress>>,
-    /// As promised on admission, whatever the config says later.
-    pub result_ttl: Duration,
-    pub bookings: Bookings,
-    pub _deposit: R::Deposit,
+    pub deadlines: Deadlines,
+    /// `None` unless a journal has the job, or is about to.
+    #[serde(skip)]
+    pub written: Option<Written>,
+    #[serde(skip)]
+    pub _deposit: Option<R::Deposit>,
 }
 
-pub enum State<R: Request> {
-    /// Owed to a client that went away; queued when it comes back.
-    Dormant(R),
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub enum State<S> {
+    /// Owed to a client that went away, and queued when that comes back.
+    Dormant,
     Queued {
-        request: R,
+        /// When its last ticket left.
         abandoned: Option<Time>,
+        /// When it is given up, if that does not go by `queue_timeout`.
+        gives_up: Option<Time>,
     },
-    Running(R),
+    Running {
+        /// Its response is a stream, which waits for a client to come.
+        is_offered: bool,
+    },
     /// Acknowledged, and waiting for its callback.
-    Awaiting(R),
-    Ended(Ending<R>),
+    Awaiting,
+    Ended(Ending<S>),
 }
 
-/// What the disk last took of a stored job.
+/// What a journal last took of a job.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Written {
     Nothing,
@@ -54,13 +80,14 @@ pub enum Written {
     Ended,
 }
 
-pub struct Ending<R: Request> {
-    pub outcome: Result<R::Response, Failure>,
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Ending<S> {
+    #[serde(skip, default = "lost")]
+    pub outcome: Result<S, Failure>,
     pub at: Time,
-    pub sharing: Sharing,
-    /// What a later read must match to be given the response.
-    pub audience: Fingerprint,
-    /// Some client has begun to receive it.
+    pub audience: Audience,
+    /// Some client has begun to receive the outcome.
     pub collected: bool,
     /// How long the response itself allows a cache to reuse it.
     pub fresh_for: Option<Duration>,
@@ -69,6 +96,7 @@ pub struct Ending<R: Request> {
 }
 
 /// The clients that were sent back to the original URL for a response.
+#[derive(Serialize, Deserialize)]
 pub struct Expected {
     pub clients: u32,
     pub until: Time,
@@ -76,15 +104,29 @@ pub struct Expected {
     pub mark: Fingerprint,
 }
 
+/// A job's tickets. Most jobs have one, which needs no allocation. Only their number is serialized.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "usize", into = "usize")]
+pub struct Tickets {
+    oldest: Option<TicketKey>,
+    others: BTreeSet<TicketKey>,
+    /// How many more a shared store has.
+    unloaded: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
 pub struct Ticket<R: Request> {
     pub job: JobNumber,
     /// Kept while the ticket could still need a call of its own.
+    #[serde(skip)]
     pub request: Option<R>,
+    #[serde(skip)]
     pub promise: Option<(Id, R::Chain)>,
+    /// Set once its job has a response.
+    pub permit: Option<Permit>,
     /// Set if its client is a batch.
     pub part: Option<Part>,
-    /// The disk has its id.
-    pub is_written: bool,
     pub source: Source,
     /// It shares a call that another ticket caused, and has not had the result yet.
     pub saves_call: bool,
@@ -92,17 +134,24 @@ pub struct Ticket<R: Request> {
     pub is_bound: bool,
     pub pickup: Pickup,
     pub created: Time,
-    /// Requests now waiting on this ticket.
-    pub visits: u32,
+    /// Requests that wait on this ticket now, in this process and on other nodes.
+    #[serde(skip)]
+    pub visits_here: u32,
+    #[serde(skip)]
+    pub visits_elsewhere: u32,
     /// When its client was last told to come back; `None` if it hung up instead.
     pub sent_away: Option<Time>,
     pub delivered: Option<Time>,
-    pub bookings: Bookings,
-    pub _deposit: R::Deposit,
+    pub deadlines: Deadlines,
+    /// A journal has its id.
+    #[serde(skip)]
+    pub is_written: bool,
+    #[serde(skip)]
+    pub _deposit: Option<R::Deposit>,
 }
 
 /// Whether a ticket's client has come for its outcome.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Pickup {
     NotDue,
     Due,
@@ -110,37 +159,101 @@ pub enum Pickup {
     Missed,
 }
 
-/// A record's places in the ledger's schedules.
-#[derive(Default)]
-pub struct Bookings {
-    pub deadline: Option<Time>,
-    pub spare: Option<Time>,
-    pub spare_on_disk: Option<Time>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Medium {
+    Memory,
+    Disk,
 }
 
-impl<R: Request> State<R> {
-    pub fn is_cancelled(&self) -> bool {
-        matches!(self, State::Ended(Ending { outcome: Err(it), .. }) if it.kind.is_cancellation())
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deadlines {
+    /// When the record must be settled again.
+    pub due: Option<Time>,
+    /// From when it may be evicted, and where its result's body is.
+    pub spare: Option<(Time, Medium)>,
+}
+
+fn lost<S>() -> Result<S, Failure> {
+    Err(FailureKind::Lost.into())
+}
+
+impl<R: Request> Job<R> {
+    /// A dormant job with no request and no ticket.
+    pub(super) fn new(
+        claim: Claim,
+        limits: Arc<RouteLimits>,
+        sender: TicketKey,
+        now: Time,
+    ) -> Self {
+        Job {
+            claim,
+            limits,
+            state: State::Dormant,
+            request: None,
+            tickets: Tickets::default(),
+            sender,
+            attempt: None,
+            had_id: false,
+            is_listed: false,
+            is_suspect: false,
+            crashes: 0,
+            created: now,
+            started: None,
+            tokens: None,
+            progress: None,
+            deadlines: Deadlines::default(),
+            written: None,
+            _deposit: None,
+        }
     }
 
-    pub fn request(&self) -> Option<&R> {
-        match self {
-            State::Dormant(request)
-            | State::Queued { request, .. }
-            | State::Running(request)
-            | State::Awaiting(request) => Some(request),
-            State::Ended(_) => None,
+    pub fn ending(&self) -> Option<&Ending<R::Response>> {
+        match &self.state {
+            State::Ended(ending) => Some(ending),
+            _ => None,
+        }
+    }
+
+    pub fn ending_mut(&mut self) -> Option<&mut Ending<R::Response>> {
+        match &mut self.state {
+            State::Ended(ending) => Some(ending),
+            _ => None,
+        }
+    }
+
+    pub fn response(&self) -> Option<&R::Response> {
+        self.ending()?.outcome.as_ref().ok()
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.state, State::Running { .. })
+    }
+
+    pub fn is_queued(&self) -> bool {
+        matches!(self.state, State::Queued { .. })
+    }
+
+    /// Whether history lists the job: it has had an id, a key or a callback.
+    pub fn is_notable(&self) -> bool {
+        self.had_id || self.claim.needs_store()
+    }
+
+    pub fn public_state(&self) -> JobState {
+        match &self.state {
+            State::Dormant | State::Queued { .. } => JobState::Queued,
+            State::Running { .. } => JobState::Running,
+            State::Awaiting => JobState::AwaitingCallback,
+            State::Ended(ending) => JobState::of(&ending.outcome),
         }
     }
 }
 
-impl<R: Request> Ending<R> {
-    pub fn new(outcome: Result<R::Response, Failure>, at: Time) -> Self {
+impl<S: Response> Ending<S> {
+    pub fn new(outcome: Result<S, Failure>, audience: Audience, at: Time) -> Self {
         Ending {
             outcome,
             at,
-            sharing: Sharing::Joined,
-            audience: Fingerprint::default(),
+            audience,
             collected: false,
             fresh_for: None,
             expected: None,
@@ -148,28 +261,27 @@ impl<R: Request> Ending<R> {
         }
     }
 
-    pub fn response_is(&self, test: impl FnOnce(&R::Response) -> bool) -> bool {
+    pub fn response_is(&self, test: impl FnOnce(&S) -> bool) -> bool {
         self.outcome.as_ref().is_ok_and(test)
     }
 
-    pub fn is_for(&self, request: &R) -> bool {
-        self.response_is(|it| audience(request, it, self.sharing) == self.audience)
+    /// Whether only one of the reads that share the job can have the response.
+    pub fn is_for_one(&self) -> bool {
+        self.audience.sharing() == Some(Sharing::One)
     }
 
-    pub fn cached_for(&self, terms: &Terms) -> Duration {
+    pub fn cached_for(&self, limits: &RouteLimits) -> Duration {
         match self.fresh_for {
-            _ if self.sharing != Sharing::Cacheable => Duration::ZERO,
-            Some(fresh_for) if !terms.cache_force => fresh_for.min(terms.cache_ttl),
-            _ => terms.cache_ttl,
+            _ if self.audience.sharing() != Some(Sharing::Cacheable) => Duration::ZERO,
+            Some(fresh_for) if !limits.cache_force => fresh_for.min(limits.cache_ttl),
+            _ => limits.cache_ttl,
         }
     }
 
     /// Until when a client that was sent back to the original URL may come for the response.
     pub fn expected_until(&self) -> Option<Time> {
-        self.expected
-            .as_ref()
-            .filter(|it| it.clients > 0)
-            .map(|it| it.until)
+        let expected = self.expected.as_ref().filter(|it| it.clients > 0);
+        expected.map(|it| it.until)
     }
 
     /// Whether a read that did not join could be given this response.
@@ -178,25 +290,104 @@ impl<R: Request> Ending<R> {
     }
 }
 
+impl Tickets {
+    pub fn len(&self) -> usize {
+        usize::from(self.oldest.is_some()) + self.others.len() + self.unloaded
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.unloaded == 0
+    }
+
+    /// Oldest first.
+    pub fn loaded(&self) -> impl Iterator<Item = TicketKey> {
+        self.oldest.into_iter().chain(self.others.iter().copied())
+    }
+
+    pub(super) fn insert(&mut self, key: TicketKey) {
+        match &mut self.oldest {
+            None => self.oldest = Some(key),
+            Some(oldest) => {
+                self.others.insert(key.max(*oldest));
+                *oldest = key.min(*oldest);
+            }
+        }
+    }
+
+    pub(super) fn remove(&mut self, key: TicketKey) {
+        match self.oldest == Some(key) {
+            true => self.oldest = self.others.pop_first(),
+            false => drop(self.others.remove(&key)),
+        }
+    }
+
+    pub(super) fn note_loaded(&mut self, key: TicketKey) {
+        self.unloaded = self.unloaded.saturating_sub(1);
+        self.insert(key);
+    }
+}
+
+impl From<usize> for Tickets {
+    fn from(unloaded: usize) -> Tickets {
+        Tickets {
+            unloaded,
+            ..Tickets::default()
+        }
+    }
+}
+
+impl From<Tickets> for usize {
+    fn from(tickets: Tickets) -> usize {
+        tickets.len()
+    }
+}
+
 impl<R: Request> Ticket<R> {
+    /// A ticket with no request, id or visit.
+    pub(super) fn new(job: JobNumber, source: Source, now: Time) -> Self {
+        Ticket {
+            job,
+            request: None,
+            promise: None,
+            permit: None,
+            part: None,
+            source,
+            saves_call: false,
+            is_bound: false,
+            pickup: Pickup::NotDue,
+            created: now,
+            visits_here: 0,
+            visits_elsewhere: 0,
+            sent_away: None,
+            delivered: None,
+            deadlines: Deadlines::default(),
+            is_written: false,
+            _deposit: None,
+        }
+    }
+
+    pub fn id(&self) -> Option<Id> {
+        self.promise.as_ref().map(|(id, _)| *id)
+    }
+
+    pub fn is_visited(&self) -> bool {
+        self.visits_here + self.visits_elsewhere > 0
+    }
+
     pub fn is_waiting(&self, now: Time) -> bool {
-        self.visits > 0 || self.sent_away.is_some_and(|at| now < at + RETURN_GRACE)
+        self.is_visited() || self.sent_away.is_some_and(|at| now < at + RETURN_GRACE)
+    }
+
+    pub fn has_hung_up(&self) -> bool {
+        !self.is_visited() && self.sent_away.is_none()
     }
 
     /// Whether it has the id of a browser's page load.
     pub fn is_page(&self) -> bool {
-        matches!(self.promise, Some((id, _)) if id.is_navigation())
-    }
-
-    pub fn hung_up(&self) -> bool {
-        self.visits == 0 && self.sent_away.is_none()
-    }
-}
-
-/// Equal for the requests that `response` is right for.
-pub fn audience<R: Request>(request: &R, response: &R::Response, sharing: Sharing) -> Fingerprint {
-    match sharing {
-        Sharing::One => request.exact(),
-        Sharing::Joined | Sharing::Cacheable => request.variant(response),
+        self.id().is_some_and(Id::is_navigation)
     }
 }

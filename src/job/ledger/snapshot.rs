@@ -1,11 +1,12 @@
-//! A stored job or ticket as a durable store writes it, and gives it back.
+//! A stored job or ticket as a journal writes it, and gives it back.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::records::State;
 use super::{Item, Ledger, Part, Phase, Source, Tokens};
-use crate::job::{Claim, Failure, FailureKind, Id, JobNumber, Request, Response, TicketKey, Time};
+use crate::job::{
+    Claim, Failure, FailureKind, Id, JobNumber, Request, Response, RouteLimits, TicketKey, Time,
+};
 
 pub enum Change<R: Request> {
     Job(JobRecord<R>),
@@ -13,6 +14,7 @@ pub enum Change<R: Request> {
     Gone(Item),
 }
 
+#[derive(Clone)]
 pub struct JobRecord<R: Request> {
     pub number: JobNumber,
     pub claim: Claim,
@@ -22,10 +24,11 @@ pub struct JobRecord<R: Request> {
     pub created: Time,
     pub started: Option<Time>,
     pub tokens: Option<Arc<Tokens>>,
-    pub result_ttl: Duration,
+    pub limits: Arc<RouteLimits>,
     pub state: Recorded<R>,
 }
 
+#[derive(Clone)]
 pub enum Recorded<R: Request> {
     Dormant(R),
     Queued(R),
@@ -38,6 +41,7 @@ pub enum Recorded<R: Request> {
     },
 }
 
+#[derive(Clone)]
 pub struct TicketRecord<R: Request> {
     pub key: TicketKey,
     pub job: JobNumber,
@@ -64,14 +68,15 @@ impl<R: Request> Ledger<R> {
     }
 
     fn job_record(&self, number: JobNumber) -> Option<JobRecord<R>> {
-        let job = self.jobs.get(&number).filter(|it| it.stored.is_some())?;
+        let job = self.jobs.get(&number).filter(|it| it.written.is_some())?;
         let hands_back = self.phase == Phase::Exiting && job.claim.is_repeatable();
+        let request = || job.request.clone();
         let state = match &job.state {
-            State::Dormant(request) => Recorded::Dormant(request.clone()),
-            State::Queued { request, .. } => Recorded::Queued(request.clone()),
-            State::Running(request) if hands_back => Recorded::Queued(request.clone()),
-            State::Running(request) => Recorded::Running(request.clone()),
-            State::Awaiting(request) => Recorded::Awaiting(request.clone()),
+            State::Dormant => Recorded::Dormant(request()?),
+            State::Queued { .. } => Recorded::Queued(request()?),
+            State::Running { .. } if hands_back => Recorded::Queued(request()?),
+            State::Running { .. } => Recorded::Running(request()?),
+            State::Awaiting => Recorded::Awaiting(request()?),
             State::Ended(ending) => Recorded::Ended {
                 outcome: match ending.response_is(Response::is_live) {
                     true => Err(FailureKind::Interrupted.into()),
@@ -90,7 +95,7 @@ impl<R: Request> Ledger<R> {
             created: job.created,
             started: job.started,
             tokens: job.tokens.clone(),
-            result_ttl: job.result_ttl,
+            limits: job.limits.clone(),
             state,
         })
     }
@@ -101,20 +106,15 @@ impl<R: Request> Ledger<R> {
             .promise
             .clone()
             .filter(|_| self.is_stored(ticket.job))?;
-        let ending = match &self.jobs[&ticket.job].state {
-            State::Ended(ending) => Some(ending),
-            _ => None,
-        };
+        let job = &self.jobs[&ticket.job];
         Some(TicketRecord {
             key,
             job: ticket.job,
             id,
             chain,
             part: ticket.part,
-            request: ticket.request.clone().filter(|_| ending.is_none()),
-            response: ending
-                .and_then(|it| it.outcome.clone().ok())
-                .filter(|it| !it.is_live()),
+            request: ticket.request.clone().filter(|_| job.ending().is_none()),
+            response: job.response().filter(|it| !it.is_live()).cloned(),
             source: ticket.source,
             is_bound: ticket.is_bound,
             created: ticket.created,

@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::records::{Pickup, State};
-use super::{Item, Ledger};
-use crate::job::{Failure, Id, JobNumber, Request, Time};
+use super::{Ledger, Topic};
+use crate::job::{
+    Deliverable, Failure, Id, JobNumber, Pace, RETURN_GRACE, Request, Time, UpstreamId,
+};
 
 /// Only ever reported, never invented.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -18,8 +20,7 @@ pub struct Progress {
 pub struct Status<R: Request> {
     pub chain: R::Chain,
     pub job: JobNumber,
-    /// The queue that the job goes through.
-    pub upstream: usize,
+    pub upstream: UpstreamId,
     pub stage: Stage<R>,
     pub progress: Option<Arc<Progress>>,
     pub eta: Option<Duration>,
@@ -33,39 +34,53 @@ pub enum Stage<R: Request> {
     Queued(usize),
     Running,
     AwaitingCallback,
-    Ended(Result<R::Response, Failure>, Time),
+    Ended(Result<Deliverable<R::Response>, Failure>, Time),
 }
 
 impl<R: Request> Ledger<R> {
     pub fn status(&mut self, id: Id, now: Time) -> Option<Status<R>> {
-        let key = *self.ids.get(&id)?;
+        let key = self.by_id(id, now)?;
         let ticket = self.ticket(key);
-        let (_, chain) = ticket.promise.clone()?;
-        // Whoever asks means to collect.
-        ticket.sent_away = Some(now);
-        let number = ticket.job;
-        if let State::Dormant(_) = self.job(number).state {
+        let ((_, chain), number) = (ticket.promise.clone()?, ticket.job);
+        // Whoever asks means to collect. Noting that at every poll would make each one a write.
+        if ticket
+            .sent_away
+            .is_none_or(|at| now.since(at) > RETURN_GRACE / 5)
+        {
+            ticket.sent_away = Some(now);
+        }
+        if let State::Dormant = self.job(number).state {
             self.activate(number, now);
         }
+        let outcome = self.outcome_for(key);
         // A status can hold the whole result, so the next read must not pick that up.
-        if let State::Ended(ending) = &mut self.job(number).state {
+        if let Some(ending) = self.job(number).ending_mut() {
             ending.collected = true;
-            self.tally(key, Pickup::Done);
+            self.set_pickup(key, Pickup::Done);
         }
-        let job = &self.jobs[&number];
-        let stage = match &job.state {
-            State::Ended(it) if self.may_reveal(number) => Stage::Ended(it.outcome.clone(), it.at),
-            State::Awaiting(_) => Stage::AwaitingCallback,
-            State::Running(_) => Stage::Running,
-            State::Ended(_) if job.started.is_some() => Stage::Running,
-            _ => Stage::Queued(self.queue.ahead_of(job.claim.lane, job.sender)),
+        let (job, limits) = (&self.jobs[&number], self.limits(number));
+        let stage = match (&job.state, outcome) {
+            (State::Ended(ending), Some(outcome)) => Stage::Ended(outcome, ending.at),
+            (State::Awaiting, _) => Stage::AwaitingCallback,
+            (State::Running { .. }, _) => Stage::Running,
+            (State::Ended(_), None) if job.started.is_some() => Stage::Running,
+            _ => Stage::Queued(self.tables.ahead_of(&limits, job.sender)),
+        };
+        let mut pace = || Pace {
+            durations: self.tables.durations(limits.route),
+            slots: limits.concurrency.min(limits.upstream_concurrency),
+        };
+        let eta = match (&stage, job.started) {
+            (Stage::Queued(ahead), _) => pace().for_queued(*ahead),
+            (Stage::Ended(..), _) | (_, None) => None,
+            (_, Some(started)) => pace().for_started(now.since(started), job.progress.as_deref()),
         };
         Some(Status {
             chain,
             job: number,
-            upstream: self.queue.terms(job.claim.lane).upstream,
-            eta: self.estimate(number, &stage, now),
+            upstream: limits.upstream,
             stage,
+            eta,
             progress: job.progress.clone(),
             has_effects: job.claim.has_effects(),
             created: job.created,
@@ -74,20 +89,9 @@ impl<R: Request> Ledger<R> {
     }
 
     pub fn report_progress(&mut self, number: JobNumber, progress: Arc<Progress>) {
-        let job = self.jobs.get_mut(&number);
-        if let Some(job) = job.filter(|it| !matches!(it.state, State::Ended(_))) {
-            job.progress = Some(progress);
-            self.effects.woken.push(Item::Job(number));
-        }
-    }
-
-    fn estimate(&self, number: JobNumber, stage: &Stage<R>, now: Time) -> Option<Duration> {
-        let job = &self.jobs[&number];
-        let pace = self.queue.pace(job.claim.lane);
-        match stage {
-            Stage::Ended(..) => None,
-            Stage::Queued(ahead) => pace.for_queued(*ahead),
-            _ => pace.for_started(now.since(job.started?), job.progress.as_deref()),
+        if self.has_job(number) && self.job(number).ending().is_none() {
+            self.job(number).progress = Some(progress);
+            self.effects.woken.push(Topic::Job(number));
         }
     }
 }

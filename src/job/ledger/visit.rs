@@ -4,14 +4,14 @@
 use std::time::Duration;
 
 use super::records::{Expected, Pickup, State};
-use super::{Item, Ledger};
+use super::{Ledger, Topic};
 use crate::job::{
-    Failure, Fingerprint, Id, JobNumber, Join, RETURN_GRACE, Request, Response, Sharing, TicketKey,
-    Time,
+    Deliverable, Failure, FailureKind, Fingerprint, Id, JobNumber, Join, NO_JOIN, Name,
+    RETURN_GRACE, Request, Response, TicketKey, Time,
 };
 
 /// How a ticket came by its result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     Call,
@@ -21,7 +21,7 @@ pub enum Source {
 }
 
 pub struct Answer<R: Request> {
-    pub outcome: Result<R::Response, Failure>,
+    pub outcome: Result<Deliverable<R::Response>, Failure>,
     pub has_effects: bool,
     pub source: Source,
     /// The first answer of a ticket that needed no call of its own.
@@ -38,16 +38,19 @@ pub struct TicketState<R: Request> {
     pub is_bound: bool,
     /// Its client has begun to receive the outcome.
     pub is_collected: bool,
-    /// The outcome's last byte was written. Redis notes that only for writes and page loads.
+    /// The outcome's last byte was written.
     pub is_delivered: bool,
 }
 
 impl<R: Request> Answer<R> {
-    /// For a client that is given its own call's outcome, with no ticket left to settle.
-    pub fn of_call(outcome: Result<R::Response, Failure>) -> Self {
+    /// For a client that is given an outcome which no ticket holds.
+    pub fn without_ticket(
+        outcome: Result<Deliverable<R::Response>, Failure>,
+        has_effects: bool,
+    ) -> Self {
         Answer {
             outcome,
-            has_effects: true,
+            has_effects,
             source: Source::Call,
             saved_call: false,
             age: Duration::ZERO,
@@ -57,35 +60,43 @@ impl<R: Request> Answer<R> {
 }
 
 impl<R: Request> Ledger<R> {
-    /// Looks at a ticket without visiting it, and first binds it to its browser if `bind` says so.
-    pub fn inspect(&mut self, id: Id, bind: bool) -> Option<TicketState<R>> {
-        let key = *self.ids.get(&id)?;
-        if bind && !std::mem::replace(&mut self.ticket(key).is_bound, true) {
-            self.touch_ticket(key);
-        }
-        let ticket = &self.tickets[&key];
-        Some(TicketState {
+    /// Looks at a ticket without visiting it, and binds it if the request `is_from_its_browser`.
+    pub fn inspect(
+        &mut self,
+        id: Id,
+        is_from_its_browser: impl FnOnce(&R::Chain) -> bool,
+        now: Time,
+    ) -> Option<TicketState<R>> {
+        let key = self.by_id(id, now)?;
+        let ticket = self.ticket(key);
+        let state = TicketState {
             chain: ticket.promise.clone()?.1,
             is_bound: ticket.is_bound,
             is_collected: ticket.pickup == Pickup::Done,
             is_delivered: ticket.delivered.is_some(),
-        })
+        };
+        if !state.is_bound && is_from_its_browser(&state.chain) {
+            ticket.is_bound = true;
+            self.touch_ticket(key);
+        }
+        Some(state)
     }
 
     /// Keeps a read's result for its client's next request, which will be for the original URL.
     /// `client` stands for the client and that URL. Returns false if the request would not find the
     /// result, or if this job came of that client's failing to find an earlier one.
     pub fn send_back(&mut self, id: Id, client: Fingerprint, now: Time) -> bool {
-        let Some(number) = self.ids.get(&id).map(|key| self.tickets[key].job) else {
+        let Some(number) = self.by_id(id, now).map(|key| self.tickets[&key].job) else {
             return false;
         };
-        let job = self.jobs.get_mut(&number).expect("it has a ticket");
+        let job = self.jobs.get_mut(&number).expect("a ticket has a job");
         let (Join::Read { key, .. }, State::Ended(ending)) = (job.claim.join, &mut job.state)
         else {
             return false;
         };
-        if self.marks.was_set_by(&client, job.created, now) {
-            self.marks.clear(&client);
+        let mark = self.tables.mark(client);
+        if mark.is_some_and(|until| now < until && until <= job.created + NO_JOIN) {
+            self.tables.set_mark(client, None);
             return false;
         }
         let earlier = ending.expected.take().filter(|it| now < it.until);
@@ -94,53 +105,57 @@ impl<R: Request> Ledger<R> {
             until: now + RETURN_GRACE,
             mark: client,
         }));
-        self.marks.set(client, now);
-        self.ready.insert(key, number);
+        job.is_listed = true;
+        self.tables.set_mark(client, Some(now + NO_JOIN));
+        self.tables.list(Name::Ready(key), number);
         self.settle_job(number, now);
         true
     }
 
     pub fn attend(&mut self, id: Id, now: Time) -> Option<(TicketKey, R::Chain)> {
-        let key = *self.ids.get(&id)?;
+        let key = self.by_id(id, now)?;
         let ticket = self.ticket(key);
-        let (_, chain) = ticket.promise.clone()?;
-        ticket.visits += 1;
-        let number = ticket.job;
-        match self.job(number).state {
-            State::Dormant(_) => self.activate(number, now),
-            State::Running(_) => self.effects.woken.push(Item::Job(number)),
-            State::Queued { .. } | State::Awaiting(_) | State::Ended(_) => {}
+        let ((_, chain), number) = (ticket.promise.clone()?, ticket.job);
+        ticket.visits_here += 1;
+        if let State::Dormant = self.job(number).state {
+            self.activate(number, now);
         }
+        self.wake_offer(number);
         Some((key, chain))
+    }
+
+    /// Tells a call which has a stream on offer that a client has come or gone.
+    fn wake_offer(&mut self, number: JobNumber) {
+        let job = self.job(number);
+        if let (State::Running { is_offered: true }, Some(attempt)) = (&job.state, job.attempt) {
+            self.effects.woken.push(Topic::Attempt(attempt));
+        }
     }
 
     /// Gives a visited ticket an id, with which it outlives its visits. The id must not leave
     /// before [`Ledger::id_clearance`] says so.
     pub fn promise(&mut self, key: TicketKey, id: Id, chain: R::Chain) {
-        let number = self.ticket(key).job;
-        let lane = self.job(number).claim.lane;
+        // An earlier step, whose reply was lost, may have given it one.
+        if !self.has_ticket(key) || self.ticket(key).promise.is_some() {
+            return;
+        }
+        let limits = self.limits(self.tickets[&key].job);
         // Nothing would be left to come back to.
-        let is_too_late = key >= self.first_late && !self.queue.terms(lane).persist;
-        if !self.is_down_for(lane) && !is_too_late {
+        let is_too_late = key >= self.first_late && !limits.is_journaled();
+        if !self.is_down_for(&limits) && !is_too_late {
             self.give_id(key, (id, chain));
             self.store_ticket(key);
         }
     }
 
     pub(super) fn give_id(&mut self, key: TicketKey, promise: (Id, R::Chain)) {
-        self.ids.insert(promise.0, key);
+        self.tables.set_id(promise.0, Some(key));
         let ticket = self.ticket(key);
         (ticket.promise, ticket.is_written) = (Some(promise), false);
         let number = ticket.job;
         if !std::mem::replace(&mut self.job(number).had_id, true) {
             self.touch_job(number);
         }
-    }
-
-    /// The request that a ticket would have stored with it.
-    pub fn request_to_store(&self, key: TicketKey) -> Option<&R> {
-        let request = self.tickets[&key].request.as_ref()?;
-        (self.queue.terms(request.claim().lane).persist).then_some(request)
     }
 
     /// Ends a visit whose client is told to come back.
@@ -152,60 +167,78 @@ impl<R: Request> Ledger<R> {
         self.leave(key, None, now);
     }
 
+    /// What a ticket's client may be told of its job's end, if anything yet.
+    pub fn outcome_for(&self, key: TicketKey) -> Option<Result<Deliverable<R::Response>, Failure>> {
+        let ticket = &self.tickets[&key];
+        let ending = self.jobs[&ticket.job].ending();
+        let outcome = ending
+            .filter(|_| self.may_reveal(ticket.job))?
+            .outcome
+            .clone();
+        Some(outcome.and_then(|response| match ticket.permit {
+            Some(permit) => Ok(permit.allow(response)),
+            None => Err(FailureKind::Interrupted.into()),
+        }))
+    }
+
     /// Ends the visit with the job's outcome, if there is one. A `peek` sees only the head, and so
     /// does not count as having the result.
     pub fn collect(&mut self, key: TicketKey, peek: bool, now: Time) -> Option<Answer<R>> {
-        let may_reveal = self.may_reveal(self.tickets[&key].job);
-        let ticket = self.tickets.get_mut(&key).expect("it is being visited");
-        let job = self.jobs.get_mut(&ticket.job).expect("it has a ticket");
-        let ending = match &mut job.state {
-            State::Ended(ending) if may_reveal => ending,
-            _ => return None,
-        };
-        let is_kept = ticket.promise.is_some() || matches!(job.claim.join, Join::Keyed { .. });
+        let outcome = self.has_ticket(key).then(|| self.outcome_for(key))??;
+        let ticket = self.tickets.get_mut(&key)?;
+        let job = self.jobs.get_mut(&ticket.job)?;
+        let (claim, ending) = (job.claim, job.ending_mut()?);
+        let is_kept = ticket.promise.is_some() || matches!(claim.join, Join::Keyed { .. });
         let answer = Answer {
-            outcome: ending.outcome.clone(),
-            has_effects: job.claim.has_effects(),
+            outcome,
+            has_effects: claim.has_effects(),
             source: ticket.source,
             saved_call: std::mem::take(&mut ticket.saves_call),
             age: now.since(ending.at),
             receipt: (is_kept && !peek).then_some((ticket.job, key)),
         };
         // Even a head alone gives a cookie away.
-        ending.collected |= !peek || ending.sharing == Sharing::One;
+        ending.collected |= !peek || ending.is_for_one();
         if !peek {
             ticket.request = None;
             let is_live = ending.response_is(Response::is_live);
-            self.tally(key, Pickup::Done);
+            self.set_pickup(key, Pickup::Done);
             if is_live {
                 self.revoke(key);
             }
         }
-        self.leave(key, Some(now), now);
+        self.send_away(key, now);
         Some(answer)
     }
 
     fn leave(&mut self, key: TicketKey, sent_away: Option<Time>, now: Time) {
+        if !self.has_ticket(key) {
+            return;
+        }
         let ticket = self.ticket(key);
-        ticket.visits -= 1;
+        // A node that was taken for dead has had its visits ended for it.
+        ticket.visits_here = ticket.visits_here.saturating_sub(1);
         ticket.sent_away = sent_away;
         let number = ticket.job;
+        self.wake_offer(number);
         self.settle_ticket(key);
         self.settle_job(number, now);
     }
 
     /// Notes that the last byte of a result was written.
     pub fn delivered(&mut self, number: JobNumber, key: TicketKey, now: Time) {
-        let Some(State::Ended(ending)) = self.jobs.get_mut(&number).map(|job| &mut job.state)
-        else {
+        if !self.has_job(number) {
             return;
-        };
-        let is_first = *ending.delivered.get_or_insert(now) == now;
-        if is_first && matches!(self.job(number).claim.join, Join::Keyed { .. }) {
+        }
+        let job = self.job(number);
+        if let (Join::Keyed { .. }, Some(ending)) = (job.claim.join, job.ending_mut())
+            && ending.delivered.is_none()
+        {
+            ending.delivered = Some(now);
             self.touch_job(number);
         }
-        if let Some(ticket) = (self.tickets.get_mut(&key)).filter(|it| it.delivered.is_none()) {
-            ticket.delivered = Some(now);
+        if self.has_ticket(key) && self.ticket(key).delivered.is_none() {
+            self.ticket(key).delivered = Some(now);
             self.touch_ticket(key);
             self.settle_ticket(key);
         }
@@ -214,9 +247,9 @@ impl<R: Request> Ledger<R> {
 
     pub(super) fn revoke(&mut self, key: TicketKey) {
         self.touch_ticket(key);
-        self.tally(key, Pickup::NotDue);
+        self.set_pickup(key, Pickup::NotDue);
         if let Some((id, _)) = self.ticket(key).promise.take() {
-            self.ids.remove(&id);
+            self.tables.set_id(id, None);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::job::{JobNumber, JobState, Time};
+use crate::job::{Job, JobNumber, JobState, Time};
 use crate::message::Request;
 use crate::store::Report;
 
@@ -25,16 +25,15 @@ pub struct Entry {
     pub finished: Option<Time>,
 }
 
-/// How a job ended, for the log.
-pub struct Summary {
-    pub entry: Entry,
-    pub tickets: usize,
-    /// It had an id, a key or a callback.
-    pub is_notable: bool,
-    pub cause: Option<Arc<str>>,
-}
-
 impl Entry {
+    /// `None` if the job has ended.
+    pub fn of(number: JobNumber, job: &Job<Arc<Request>>) -> Option<Entry> {
+        Some(Entry {
+            state: job.public_state(),
+            ..Entry::unfinished(number, job.request.as_ref()?, job.created, job.started)
+        })
+    }
+
     pub fn unfinished(
         job: JobNumber,
         request: &Request,
@@ -50,7 +49,7 @@ impl Entry {
             state: JobState::Queued,
             status: None,
             code: None,
-            request_bytes: request.body.len(),
+            request_bytes: request.body_len(),
             response_bytes: None,
             created,
             started,
@@ -66,7 +65,7 @@ impl Entry {
         Some(self.finished?.since(self.started?))
     }
 
-    pub(super) fn ended(report: &Report) -> Entry {
+    pub fn ended(report: &Report) -> Entry {
         let outcome = report.outcome.as_ref();
         Entry {
             state: JobState::of(&report.outcome),
@@ -80,25 +79,10 @@ impl Entry {
 }
 
 /// A path can be as private as the rest of a request that must stay off the disk.
-pub fn path_to_show(request: &Request) -> Box<str> {
+fn path_to_show(request: &Request) -> Box<str> {
     let path = match request.route.persist {
         true => request.head.path_for_log(),
         false => request.route.matcher.path().into(),
     };
     path[..path.floor_char_boundary(LONGEST_PATH)].into()
-}
-
-impl Summary {
-    pub fn of(report: &Report) -> Summary {
-        Summary {
-            entry: Entry::ended(report),
-            tickets: report.tickets,
-            is_notable: report.is_notable,
-            cause: report
-                .outcome
-                .as_ref()
-                .err()
-                .and_then(|it| it.cause.clone()),
-        }
-    }
 }

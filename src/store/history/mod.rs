@@ -7,7 +7,7 @@ mod recent;
 
 use std::error::Error;
 
-pub use entry::{Entry, Summary, path_to_show};
+pub use entry::Entry;
 pub use query::{Filter, Query, ago, moment};
 pub use recent::{History, MOST_KEPT};
 

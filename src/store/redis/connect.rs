@@ -1,12 +1,12 @@
-//! Opens a connection to Redis, and takes steps over it.
+//! Opens a connection to Redis, and calls the script over it.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{
-    AsyncConnectionConfig, Cmd, InfoDict, Pipeline, ProtocolVersion, PushInfo, RedisConnectionInfo,
-    Value,
+    AsyncConnectionConfig, Cmd, FromRedisValue, InfoDict, Pipeline, ProtocolVersion, PushInfo,
+    RedisConnectionInfo, Value,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -14,19 +14,15 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use super::NodeId;
+use super::command::PREFIX;
 use super::fault::{Fault, OLDEST_VERSION, StoreError};
-use super::outbox::Step;
-use super::scripts::{Need, PREFIX};
+use super::script::{self, Header, Reply};
 use super::server::Server;
 use crate::config::Redis;
+use crate::job::Time;
+use crate::store::Clock;
 use crate::tls::TlsClient;
-
-/// A call that gave no replies.
-pub struct Failed {
-    pub fault: Fault,
-    /// Its steps may have been taken all the same.
-    pub is_in_doubt: bool,
-}
 
 pub struct Dialer {
     settings: Redis,
@@ -34,12 +30,18 @@ pub struct Dialer {
 }
 
 pub struct Connection {
-    commands: MultiplexedConnection,
-    pub news: mpsc::UnboundedReceiver<PushInfo>,
-    /// Of the script, by `Need`.
-    digests: Vec<String>,
-    patience: Duration,
+    pub commands: Commands,
+    pub notifications: mpsc::UnboundedReceiver<PushInfo>,
+    /// Of the script that a full Redis refuses, and of the one that it takes.
+    digests: [String; 2],
     driver: JoinHandle<()>,
+}
+
+/// A handle for plain commands on a connection.
+#[derive(Clone)]
+pub struct Commands {
+    connection: MultiplexedConnection,
+    timeout: Duration,
 }
 
 impl Dialer {
@@ -73,26 +75,48 @@ impl Dialer {
 
     pub async fn dial(&self) -> Result<Connection, Fault> {
         let (url, lease) = (&self.settings.url, self.settings.lease);
-        let patience = (lease / 2).clamp(Duration::from_secs(1), Duration::from_secs(3));
+        let longest_wait = (lease / 2).clamp(Duration::from_secs(1), Duration::from_secs(3));
         let opened = async {
             let socket = TcpStream::connect((&*url.host, url.port)).await?;
             socket.set_nodelay(true)?;
-            let mut connection = match &self.tls {
-                Some(tls) => self.greet(tls.connect(socket).await?, patience).await?,
-                None => self.greet(socket, patience).await?,
+            let connection = match &self.tls {
+                Some(tls) => self.greet(tls.connect(socket).await?, longest_wait).await?,
+                None => self.greet(socket, longest_wait).await?,
             };
-            connection.load_scripts().await?;
+            connection.commands.check_version().await?;
             Ok(connection)
         };
-        timeout(patience, opened)
+        timeout(longest_wait, opened)
             .await
             .unwrap_or(Err(Fault::TimedOut))
+    }
+
+    /// A connection that can call the script, and hears the node's notifications. `clock` is set by Redis's.
+    pub async fn dial_for_node(&self, node: NodeId, clock: &Clock) -> Result<Connection, Fault> {
+        let (mut connection, mut setup) = (self.dial().await?, redis::pipe());
+        for may_overfill in [false, true] {
+            setup
+                .cmd("SCRIPT")
+                .arg(("LOAD", script::source(may_overfill)));
+        }
+        let (sent, commands) = (Instant::now(), &mut connection.commands);
+        let (strict, lenient, (seconds, micros)): (_, _, (u64, u64)) =
+            commands.query(setup.cmd("TIME")).await?;
+        clock.follow(Time(seconds * 1_000_000 + micros), sent);
+        let subscribed = commands
+            .connection
+            .subscribe(format!("{PREFIX}node:{node}"));
+        timeout(commands.timeout, subscribed)
+            .await
+            .map_err(|_| Fault::TimedOut)??;
+        connection.digests = [strict, lenient];
+        Ok(connection)
     }
 
     async fn greet(
         &self,
         socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-        patience: Duration,
+        longest_wait: Duration,
     ) -> Result<Connection, Fault> {
         let url = &self.settings.url;
         let mut login = RedisConnectionInfo::default()
@@ -105,110 +129,80 @@ impl Dialer {
         if let Some(password) = &url.password {
             login = login.set_password(password);
         }
-        let (pushes, news) = mpsc::unbounded_channel();
+        let (pushes, notifications) = mpsc::unbounded_channel();
         let options = AsyncConnectionConfig::new()
             .set_response_timeout(None)
             .set_push_sender(pushes);
         let greeted = MultiplexedConnection::new_with_config(&login, socket, options);
         let (commands, driver) = greeted.await?;
         Ok(Connection {
-            commands,
-            news,
-            digests: Vec::new(),
-            patience,
+            commands: Commands {
+                connection: commands,
+                timeout: longest_wait,
+            },
+            notifications,
+            digests: Default::default(),
             driver: tokio::spawn(driver),
         })
     }
 }
 
 impl Connection {
-    pub async fn subscribe(&mut self, node: &str) -> Result<(), Fault> {
-        let subscribed = self.commands.subscribe(format!("{PREFIX}news:{node}"));
-        let subscribed = timeout(self.patience, subscribed).await;
-        Ok(subscribed.map_err(|_| Fault::TimedOut)??)
-    }
-
-    /// Takes steps in one call, numbered from `first`. Each gives its effects and its result.
-    /// `heard` is the last step that Redis has told this node it took.
-    pub async fn take(
-        &mut self,
-        node: &str,
-        (first, heard): (u64, u64),
-        steps: &[Step],
-    ) -> Result<Vec<[Vec<u8>; 2]>, Failed> {
-        let need = steps.iter().map(|step| step.script.need()).max();
+    pub fn script_call<'a>(
+        &self,
+        header: &Header,
+        transactions: impl Iterator<Item = &'a [u8]>,
+        may_overfill: bool,
+    ) -> Cmd {
         let mut call = redis::cmd("EVALSHA");
-        call.arg(&self.digests[need.unwrap_or(Need::Reading) as usize]);
-        call.arg(1).arg(PREFIX).arg(node).arg(first).arg(heard);
-        for step in steps {
-            call.arg(step.script.name())
-                .arg(&step.arguments)
-                .arg(step.parts.len());
-            step.parts.iter().for_each(|part| _ = call.arg(&**part));
-        }
-        let in_doubt = |fault| Failed {
-            fault,
-            is_in_doubt: true,
-        };
-        let reply = timeout(self.patience, self.commands.req_packed_command(&call)).await;
-        let reply = reply.map_err(|_| in_doubt(Fault::TimedOut))?;
-        let texts = match reply.map_err(|it| in_doubt(it.into()))? {
-            Value::Array(texts) if texts.len() == 2 * steps.len() => texts,
-            other => {
-                let fault = Fault::from(other);
-                let is_in_doubt = matches!(fault, Fault::Script(_));
-                return Err(Failed { fault, is_in_doubt });
+        call.arg((&self.digests[usize::from(may_overfill)], 1, PREFIX));
+        call.arg(rmp_serde::to_vec_named(header).expect("it is plain data"));
+        transactions.for_each(|it| _ = call.arg(it));
+        call
+    }
+
+    pub async fn send(&mut self, call: Cmd) -> Result<Reply, Fault> {
+        let reply = timeout(
+            self.commands.timeout,
+            self.commands.connection.req_packed_command(&call),
+        );
+        match reply.await.map_err(|_| Fault::TimedOut)?? {
+            Value::BulkString(packed) => {
+                rmp_serde::from_slice(&packed).map_err(|it| Fault::Script(it.to_string()))
             }
-        };
-        let mut texts = texts.into_iter().map(|text| match text {
-            Value::BulkString(bytes) => bytes,
-            _ => Vec::new(),
-        });
-        Ok(std::iter::from_fn(|| Some([texts.next()?, texts.next()?])).collect())
+            other => Err(other.into()),
+        }
+    }
+}
+
+impl Commands {
+    pub async fn query<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T, Fault> {
+        let mut connection = self.connection.clone();
+        let reply = timeout(self.timeout, commands.query_async(&mut connection));
+        Ok(reply.await.map_err(|_| Fault::TimedOut)??)
     }
 
-    pub async fn server(&mut self) -> Server {
+    pub async fn server(&self) -> Server {
         // Hosted servers often forbid this command.
+        let mut read = redis::pipe();
         let sync = self
-            .query::<HashMap<String, String>>(redis::cmd("CONFIG").arg("GET").arg("appendfsync"))
-            .await;
-        Server::new(
-            self.info().await,
-            sync.and_then(|it| it.into_values().next()),
-        )
+            .query::<(HashMap<String, String>,)>(read.cmd("CONFIG").arg(("GET", "appendfsync")));
+        let sync = sync.await.ok().and_then(|it| it.0.into_values().next());
+        Server::new(self.info().await, sync)
     }
 
-    async fn info(&mut self) -> Option<InfoDict> {
-        self.query(&redis::cmd("INFO")).await
+    async fn info(&self) -> Option<InfoDict> {
+        let info = self.query::<(InfoDict,)>(redis::pipe().cmd("INFO")).await;
+        info.ok().map(|it| it.0)
     }
 
-    async fn query<T: redis::FromRedisValue>(&mut self, command: &Cmd) -> Option<T> {
-        let reply = timeout(self.patience, command.query_async(&mut self.commands));
-        reply.await.ok()?.ok()
-    }
-
-    async fn load_scripts(&mut self) -> Result<(), Fault> {
+    async fn check_version(&self) -> Result<(), Fault> {
         let version = self.info().await.and_then(|it| it.get("redis_version"));
         let major = |version: &String| version.split('.').next()?.parse::<u32>().ok();
-        if let Some(old) = version.filter(|it| major(it).is_some_and(|it| it < OLDEST_VERSION)) {
-            return Err(Fault::Old(old));
+        match version.filter(|it| major(it).is_some_and(|it| it < OLDEST_VERSION)) {
+            Some(old) => Err(Fault::Old(old)),
+            None => Ok(()),
         }
-        let mut pipeline = Pipeline::new();
-        for need in Need::ALL {
-            pipeline.cmd("SCRIPT").arg("LOAD").arg(need.source());
-        }
-        let count = Need::ALL.len();
-        for reply in self
-            .commands
-            .req_packed_commands(&pipeline, 0, count)
-            .await?
-        {
-            self.digests.push(match reply {
-                Value::BulkString(digest) => String::from_utf8_lossy(&digest).into(),
-                other => return Err(Fault::from(other)),
-            });
-        }
-        Ok(())
     }
 }
 

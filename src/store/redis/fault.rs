@@ -35,8 +35,15 @@ pub enum Fault {
     Evicts(String),
     #[error("it has reached its maxmemory")]
     Full,
-    #[error("this node's lease has lapsed")]
-    Lapsed,
+    #[error("this node's lease has lapsed, or the store has lost data")]
+    Fenced,
+    #[error(
+        "nodes of an older longhold are using it, and cannot work beside this one; stop them all, \
+         or wait for the `lease` of one that has crashed, and start this node again"
+    )]
+    OlderNodes,
+    #[error("its data of format 1 cannot be moved to format 2 ({0}); what is left was not changed")]
+    Unmovable(String),
     /// A script stopped part way.
     #[error("a step failed: {0}")]
     Script(String),
@@ -58,6 +65,8 @@ impl From<ServerError> for Fault {
         match error.code() {
             "NOAUTH" | "WRONGPASS" => Fault::Login,
             "FORMAT" => Fault::Newer(details.into()),
+            "FENCED" => Fault::Fenced,
+            "OLDER" => Fault::OlderNodes,
             "READONLY" => Fault::ReadOnly,
             "OOM" => Fault::Full,
             "ERR" | "WRONGTYPE" => Fault::Script(details.into()),

@@ -1,301 +1,428 @@
-//! The one task that talks to Redis. It sends steps in batches, acts on their effects and on news,
-//! renews the lease, and joins again when the connection or the lease is lost.
+//! The one task that talks to Redis. It runs steps and sends them in batches, acts on those that are
+//! made, and joins again when the connection or the lease is lost.
 //!
-//! News is read only between batches. So a seat is always listed under its job before any news
+//! Notifications are read only between batches. So a waiter is always listed before any notification
 //! that followed its step.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redis::{PushInfo, PushKind, Value};
-use serde_json::json;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{sleep, sleep_until};
 
-use super::connect::{Connection, Dialer, Failed};
+use super::commit::{self, Commit};
+use super::connect::{Connection, Dialer};
 use super::fault::{Fault, StoreError};
-use super::join::{Joined, StartLog};
-use super::outbox::Step;
-use super::scripts::{Need, Script};
-use super::wire::{self, Effects, News};
-use super::{Attempt, Cluster, Host};
-use crate::job::Phase;
-use crate::store::history::MOST_KEPT;
+use super::membership::Membership;
+use super::outbox::Pending;
+use super::script::{Header, Reply, millis};
+use super::transaction::{Knowledge, Transaction, Workspace};
+use super::{Context, Ledger, RedisStore, migration};
+use crate::job::{AttemptId, Interruption, JobNumber, Phase, Role, Tables, Time, Topic};
+use crate::store::step::{Backend, IfDown};
+use crate::store::{Down, Store};
 
 const LARGEST_BATCH: usize = 128;
+/// A node that makes this many jobs in one batch reserves numbers for the next ones ahead.
+const BUSY: usize = 4;
+/// Numbers that were reserved ahead are used within this time, so later jobs still have higher ones.
+const SPARE_NUMBERS_LAST: Duration = Duration::from_millis(10);
+/// How long a batch of nothing but steps that other nodes keep beating waits before its next try.
+const CONFLICT_PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Link {
-    cluster: &'static Cluster,
-    host: &'static dyn Host,
-    dialer: Dialer,
-    /// The number of the last step that was sent.
-    serial: u64,
-    /// The number of the last step that could write, and whose reply was acted on.
-    heard: u64,
-    starts: StartLog,
-    /// Which server was last joined.
-    server_id: Option<String>,
-    next_tend: Instant,
-    has_offers: bool,
-    /// Stays set until a step that says so is answered.
-    has_missed_writes: bool,
+    pub store: Store,
+    pub dialer: Dialer,
+    pub membership: Membership,
+    pub workspace: Workspace,
+    /// The number of the last call of the script, and of the last that is known to have written.
+    pub serial: u64,
+    pub heard: u64,
+    /// Steps that must run again, before any new one.
+    pub retries: Vec<Pending>,
+    /// Deadlines and lapsed nodes to see to.
+    pub chores: VecDeque<Pending>,
+    /// The steps of the call whose reply was lost, and its number.
+    pub unanswered: (Vec<Pending>, u64),
+    /// The settings that Redis has for this node.
+    pub announced: Option<Arc<Context>>,
+    /// When the spare numbers were reserved, and how many new jobs the last batch had.
+    spare_since: Instant,
+    new_jobs: usize,
     is_full: bool,
 }
 
-impl Link {
-    pub async fn start(
-        cluster: &'static Cluster,
-        host: &'static dyn Host,
-    ) -> Result<(), StoreError> {
-        let mut link = Link {
-            cluster,
-            host,
-            dialer: Dialer::new(&cluster.settings)?,
-            serial: 0,
-            heard: 0,
-            starts: StartLog::default(),
-            server_id: None,
-            next_tend: Instant::now(),
-            has_offers: false,
-            has_missed_writes: false,
-            is_full: false,
-        };
-        let connection = link.join(false).await.map_err(|it| link.dialer.blame(it))?;
-        tracing::info!(node = cluster.name, "joined {}", cluster.settings.url);
-        cluster.outbox.set_up(true);
-        tokio::spawn(link.run(connection));
-        Ok(())
+/// Joins the other nodes, and keeps in touch with Redis from then on.
+pub async fn join(store: &Store) -> Result<(), StoreError> {
+    let redis = redis_of(store);
+    let mut link = Link {
+        store: store.clone(),
+        dialer: Dialer::new(&redis.settings)?,
+        membership: Membership::new(),
+        workspace: Workspace::default(),
+        serial: 0,
+        heard: 0,
+        retries: Vec::new(),
+        chores: VecDeque::new(),
+        unanswered: (Vec::new(), 0),
+        announced: None,
+        spare_since: Instant::now(),
+        new_jobs: 0,
+        is_full: false,
+    };
+    let connection = link.join(false).await.map_err(|it| link.dialer.blame(it))?;
+    let (dialer, is_migrating) = (
+        Dialer::new(&redis.settings)?,
+        link.membership.is_migrating.clone(),
+    );
+    redis.outbox.set_up(true);
+    let linked = tokio::spawn(link.run(connection));
+    tokio::spawn(async {
+        // Without this task every request would hang. A crash lets the other nodes take over.
+        if linked.await.is_err_and(|it| it.is_panic()) {
+            std::process::abort();
+        }
+    });
+    if is_migrating.load(Ordering::Relaxed) {
+        migration::run(store, redis)
+            .await
+            .map_err(|it| dialer.blame(it))?;
+        is_migrating.store(false, Ordering::Relaxed);
+        redis.tend_soon();
     }
+    tracing::info!(node = %redis.node, "joined {}", redis.settings.url);
+    Ok(())
+}
 
+pub fn redis_of(store: &Store) -> &RedisStore {
+    let redis = store.redis_for(Backend::Redis);
+    redis.expect("only a store on Redis has a link")
+}
+
+impl Link {
     async fn run(mut self, mut connection: Connection) {
+        let store = self.store.clone();
+        let redis = redis_of(&store);
         loop {
-            let fault = self.serve(connection).await;
-            if self.cluster.desk.lock().is_resigning {
-                self.cluster.outbox.set_up(false);
+            let fault = self.serve(&mut connection).await;
+            drop(connection);
+            self.put_back_retries();
+            if redis.is_resigning.load(Ordering::Relaxed) {
+                redis.outbox.set_up(false);
                 return;
             }
-            tracing::warn!(
-                cause = self.dialer.describe(&fault),
-                "joining the store again"
-            );
-            connection = self.rejoin().await;
+            let cause = self.dialer.describe(&fault);
+            tracing::warn!(cause, "joining the store again");
+            connection = self.rejoin(redis).await;
         }
     }
 
-    async fn rejoin(&mut self) -> Connection {
-        let outbox = &self.cluster.outbox;
+    async fn rejoin(&mut self, redis: &RedisStore) -> Connection {
         loop {
-            let pause = sleep(self.cluster.retry_interval());
+            let pause = sleep(redis.retry_interval());
             match self.join(true).await {
                 Ok(connection) => {
-                    if outbox.set_up(true) {
+                    if redis.outbox.set_up(true) {
                         tracing::info!("the store is back");
                     }
-                    self.cluster.desk.lock().doubt_everything();
+                    // Notifications may have been lost.
+                    self.store.wake_all();
                     return connection;
                 }
-                Err(fault) if outbox.set_up(false) => {
-                    tracing::error!(cause = self.dialer.describe(&fault), "the store is down");
+                Err(fault) => {
+                    self.put_back_retries();
+                    redis.commands.store(None);
+                    self.membership.has_missed_writes = true;
+                    if redis.outbox.set_up(false) {
+                        tracing::error!(cause = self.dialer.describe(&fault), "the store is down");
+                    }
+                    let unanswered = self.unanswered.0.iter_mut();
+                    unanswered
+                        .filter(|it| it.if_down != IfDown::Wait)
+                        .for_each(fail_in_doubt);
                 }
-                Err(_) => {}
             }
             pause.await;
         }
     }
 
-    async fn join(&mut self, was_cut_off: bool) -> Result<Connection, Fault> {
-        let mut connection = self.dialer.dial().await?;
-        let server = connection.server().await;
-        server.check_eviction()?;
-        connection.subscribe(&self.cluster.name).await?;
-        let is_intact =
-            server.is_durable() || (server.id().is_some() && server.id() == self.server_id);
-        let mut lost = None;
-        let applied = loop {
-            let has_lost_steps = lost.is_some();
-            let arguments = self.cluster.joining(&server, was_cut_off, lost.take());
-            let mut step = Step::new(Script::Join, &arguments);
-            let reply = step.reply();
-            let heard = self.heard;
-            (self.exchange(&mut connection, vec![step]).await).map_err(|(fault, _)| fault)?;
-            match reply.await {
-                Ok(Joined::Joined(applied)) => {
-                    break applied
-                        .first()
-                        .copied()
-                        .filter(|_| is_intact && !has_lost_steps);
-                }
-                Ok(Joined::Behind(applied)) if !has_lost_steps => {
-                    tracing::error!(
-                        "the store has lost its latest data; this node restores what it has in hand"
-                    );
-                    (self.heard, lost) = (heard, Some(self.starts.since(applied)));
-                }
-                _ => return Err(Fault::Script("its reply has the wrong shape".into())),
-            }
-        };
-        self.cluster.outbox.guard_repeats(applied);
-        if let Some(risk) = server.risk().filter(|_| !was_cut_off) {
-            tracing::warn!("the store cannot keep every promise: {risk}");
-        }
-        (self.server_id, self.next_tend) = (server.id(), Instant::now());
-        Ok(connection)
-    }
-
     /// Returns when the connection is of no more use.
-    async fn serve(&mut self, mut connection: Connection) -> Fault {
-        let outbox = &self.cluster.outbox;
+    async fn serve(&mut self, connection: &mut Connection) -> Fault {
         loop {
-            while let Ok(push) = connection.news.try_recv() {
-                if let Err(fault) = self.read_push(Some(push)) {
-                    return fault;
-                }
-            }
-            let mut batch = self.own_steps();
-            outbox.take(LARGEST_BATCH, &mut batch);
-            if batch.is_empty() {
-                tokio::select! {
-                    () = outbox.rung() => {}
-                    () = sleep_until(self.next_tend) => {}
-                    push = connection.news.recv() => {
-                        if let Err(fault) = self.read_push(push) {
-                            return fault;
-                        }
-                    }
-                }
-            } else if let Err((fault, mut unanswered)) = self.exchange(&mut connection, batch).await
-            {
-                unanswered.retain(|step| step.script != Script::Tend);
-                // A step that fails twice may be what breaks the connection.
-                unanswered.retain_mut(|step| {
-                    if step.is_retry {
-                        step.fail();
-                    }
-                    !std::mem::replace(&mut step.is_retry, true)
-                });
-                outbox.put_back(unanswered);
+            if let Err(fault) = self.serve_once(connection).await {
                 return fault;
             }
         }
     }
 
-    fn own_steps(&mut self) -> Vec<Step> {
-        let (cluster, now) = (self.cluster, Instant::now());
-        let desk = cluster.desk.lock();
-        let is_draining = desk.phase > Phase::Serving;
-        if now >= self.next_tend || is_draining != desk.is_known_to_drain {
-            (self.next_tend, self.has_offers) = (now + cluster.settings.lease / 4, false);
-            self.has_missed_writes |= cluster.has_missed_writes.swap(false, Ordering::Relaxed);
-            let arguments = json!({
-                "is_draining": is_draining,
-                "has_missed_writes": self.has_missed_writes,
-                "history_length": MOST_KEPT,
-                "history_retention": wire::millis(cluster.retention),
-            });
-            return vec![Step::new(Script::Tend, &arguments)];
+    async fn serve_once(&mut self, connection: &mut Connection) -> Result<(), Fault> {
+        let store = self.store.clone();
+        let outbox = &redis_of(&store).outbox;
+        while let Ok(push) = connection.notifications.try_recv() {
+            self.read_push(Some(push))?;
         }
-        let claim = || Step::new(Script::Claim, &json!({}));
-        Vec::from_iter(std::mem::take(&mut self.has_offers).then(claim))
+        let mut batch = std::mem::take(&mut self.retries);
+        outbox.take(LARGEST_BATCH, &mut batch);
+        let tend = self.tending();
+        batch.extend(self.chores.drain(..self.chores.len().min(LARGEST_BATCH)));
+        if batch.is_empty() && tend.is_none() {
+            return tokio::select! {
+                () = outbox.changed() => Ok(()),
+                () = sleep_until(self.membership.next_tend.into()) => Ok(()),
+                push = connection.notifications.recv() => self.read_push(push),
+            };
+        }
+        if !batch.is_empty() && batch.iter().all(|it| it.knowledge.conflicts > 3) {
+            sleep(CONFLICT_PAUSE).await;
+        }
+        let header = Header {
+            tend,
+            ..Header::default()
+        };
+        let reply = self.exchange(connection, header, batch).await?;
+        reply.tended.map_or(Ok(()), |it| self.take_in_tended(it))
     }
 
-    /// On failure, gives back the steps that are still to be answered.
-    async fn exchange(
+    /// Runs `steps`, calls the script with them, and acts on those that are made. The others are left
+    /// in `retries`, or in `unanswered` if there is no reply.
+    pub async fn exchange(
         &mut self,
         connection: &mut Connection,
-        mut steps: Vec<Step>,
-    ) -> Result<(), (Fault, Vec<Step>)> {
-        let first = self.serial + 1;
-        self.serial += steps.len() as u64;
-        let replies = match connection
-            .take(&self.cluster.name, (first, self.heard), &steps)
-            .await
-        {
-            Ok(replies) => replies,
-            Err(Failed {
-                fault: Fault::Full, ..
-            }) if steps.iter().any(needs_room) => {
-                self.note_fullness(true);
-                steps
-                    .extract_if(.., |step| needs_room(step))
-                    .for_each(|mut step| step.fail());
-                return match steps.is_empty() {
-                    true => Ok(()),
-                    false => Box::pin(self.exchange(connection, steps)).await,
-                };
-            }
-            Err(Failed { fault, is_in_doubt }) => {
-                for (serial, step) in (first..).zip(&mut steps).filter(|_| is_in_doubt) {
-                    step.is_in_doubt = true;
-                    step.sent_as.get_or_insert(serial);
-                }
-                return Err((fault, steps));
-            }
-        };
-        let mut failure = None;
-        for ((serial, mut step), reply) in (first..).zip(steps).zip(replies) {
-            let is_own = matches!(step.script, Script::Join | Script::Tend);
-            match self.act_on(&mut step, serial, reply) {
-                Ok(()) if step.script.need() == Need::Reading => {}
-                Ok(()) => self.heard = serial,
-                Err(fault @ Fault::Script(_)) if !is_own => {
-                    tracing::error!(step = ?step.script, "{fault}");
-                    step.is_in_doubt = true;
-                    step.fail();
-                }
-                Err(fault) => failure.get_or_insert((fault, Vec::new())).1.push(step),
-            }
-        }
-        failure.map_or(Ok(()), Err)
-    }
-
-    fn act_on(
-        &mut self,
-        step: &mut Step,
-        serial: u64,
-        [effects, result]: [Vec<u8>; 2],
-    ) -> Result<(), Fault> {
-        let (cluster, effects) = (self.cluster, Effects::read(&effects)?);
-        {
-            let mut desk = cluster.desk.lock();
-            if let (Some(seat), Some(job)) = (step.seat, effects.watch) {
-                desk.watch(seat, job);
-            }
-            if let Some(presence) = effects.presence {
-                self.starts.last_join = presence.last_join.unwrap_or(0);
-                desk.note_presence(presence);
-                self.has_missed_writes = false;
-            }
-        }
-        for started in effects.started {
-            let attempt = Attempt::new(cluster, started, step.request.as_ref());
-            let route = &attempt.route;
-            self.starts.note(serial, &attempt.started, || {
-                route.timeout + route.result_ttl
-            });
-            self.host.attempt(attempt);
-        }
-        effects.news.iter().for_each(|news| self.read_news(news));
-        effects
-            .ended
-            .iter()
-            .for_each(|it| self.starts.note_end(serial, it));
-        for summary in effects.ended.into_iter().filter_map(|it| it.summary()) {
-            self.host.ended(&summary);
-        }
-        for node in effects.lapsed {
-            tracing::warn!(
-                node,
-                "a node's lease has lapsed, and its jobs are recovered"
+        mut header: Header,
+        mut steps: Vec<Pending>,
+    ) -> Result<Reply, Fault> {
+        let store = self.store.clone();
+        let (redis, now) = (redis_of(&store), store.now());
+        let context = redis.context.load_full();
+        self.serial += 1;
+        self.plan_numbers(&mut header);
+        for (index, step) in steps.iter_mut().enumerate() {
+            self.run_step(
+                step,
+                &context,
+                format!("{}.{}.{index}", redis.node, self.serial),
+                now,
             );
         }
-        if let Some(millis) = effects.tend_in {
-            let due = Instant::now() + Duration::from_millis(millis);
-            self.next_tend = self.next_tend.min(due);
-        }
-        if step.script == Script::Admit {
+        let is_draining = store.phase() > Phase::Serving;
+        (header.node, header.now) = (redis.node.to_string(), millis(now));
+        (header.serial, header.heard) = (self.serial, self.heard);
+        header.is_paused = is_draining || self.membership.is_migrating.load(Ordering::Relaxed);
+        header.settings = self.changed_settings(&context);
+
+        let needs_room = |step: &Pending| step.if_down == IfDown::FailIfFull;
+        let may_overfill = !steps.iter().any(needs_room);
+        let (sent, transactions) = (Instant::now(), steps.iter().map(|it| &*it.commit.packed));
+        let call = connection.script_call(&header, transactions, may_overfill);
+        let mut reply = match connection.send(call).await {
+            Ok(reply) => reply,
+            Err(Fault::Full) if !may_overfill => {
+                self.note_fullness(true);
+                self.workspace.cache.clear();
+                let refused = steps.extract_if(.., |it| needs_room(it));
+                refused.for_each(|mut it| it.work.fail(Down { is_in_doubt: false }));
+                return Box::pin(self.exchange(connection, header, steps)).await;
+            }
+            Err(fault) => return Err(self.keep_unanswered(steps, fault)),
+        };
+        if !may_overfill {
             self.note_fullness(false);
         }
-        step.answer(result);
-        Ok(())
+        store.0.clock.follow(reply.time, sent);
+        redis
+            .is_known_to_drain
+            .store(is_draining, Ordering::Relaxed);
+        self.announced = Some(context);
+        if let Some(tended) = &reply.tended {
+            self.note_peers(tended.has_peers);
+        }
+        if header.join.is_none() {
+            self.heard = reply.heard;
+        }
+        self.take_in(&mut reply, steps, header.spare_numbers);
+        Ok(reply)
+    }
+
+    fn run_step(&mut self, step: &mut Pending, context: &Arc<Context>, version: String, now: Time) {
+        let redis = redis_of(&self.store);
+        let (workspace, knowledge) = (
+            std::mem::take(&mut self.workspace),
+            std::mem::take(&mut step.knowledge),
+        );
+        let node = step.on_behalf_of.unwrap_or(redis.node);
+        let tables = Transaction::new(context.clone(), workspace, knowledge, node);
+        let has_peers = redis.has_peers.load(Ordering::Relaxed);
+        let mut ledger = Ledger::new(tables, Role::Node { has_peers });
+        ledger.phase = self.store.phase();
+        step.work.run(&mut ledger, now);
+        self.new_jobs += ledger.tables.numbers_used[0];
+        step.commit = commit::prepare(&mut ledger, redis.node, version, step.swept, now);
+        (self.workspace, step.knowledge) = (ledger.tables.workspace, ledger.tables.knowledge);
+    }
+
+    fn plan_numbers(&mut self, header: &mut Header) {
+        let Workspace {
+            spare_jobs,
+            spare_tickets,
+            ..
+        } = &mut self.workspace;
+        let age = self.spare_since.elapsed();
+        if age > SPARE_NUMBERS_LAST {
+            spare_jobs.clear();
+            spare_tickets.clear();
+        }
+        let new_jobs = std::mem::take(&mut self.new_jobs);
+        let is_short = spare_jobs.len().min(spare_tickets.len()) < LARGEST_BATCH
+            || age > SPARE_NUMBERS_LAST / 2;
+        header.spare_numbers = if new_jobs >= BUSY && is_short {
+            2 * LARGEST_BATCH as u64
+        } else {
+            0
+        };
+    }
+
+    fn take_in(&mut self, reply: &mut Reply, steps: Vec<Pending>, spare_numbers: u64) {
+        if let Some((job, ticket)) = reply.spare {
+            self.workspace.spare_jobs = (job..job + spare_numbers).collect();
+            self.workspace.spare_tickets = (ticket..ticket + spare_numbers).collect();
+            self.spare_since = Instant::now();
+        }
+        self.workspace.cache.clear_if_full();
+        let mut answers = std::mem::take(&mut reply.answers).into_iter();
+        for (mut step, verdict) in steps.into_iter().zip(reply.verdicts.bytes()) {
+            if verdict == b'1' {
+                self.complete(step, self.serial);
+            } else {
+                self.learn(&mut step, answers.next().unwrap_or_default());
+                self.retries.push(step);
+            }
+        }
+        for job in reply.jobs.drain(..) {
+            self.workspace.cache.take_in(job);
+        }
+        for &(attempt, job) in &reply.grants {
+            self.accept_grant(attempt, job);
+        }
+        if let Some(due) = reply.tend_at {
+            self.tend_by(Time(due.saturating_mul(1000)));
+        }
+    }
+
+    /// Notes why a transaction was not made, for its step's next run.
+    fn learn(&mut self, step: &mut Pending, answers: Vec<String>) {
+        let (commit, knowledge) = (std::mem::take(&mut step.commit), &mut step.knowledge);
+        commit
+            .written
+            .iter()
+            .for_each(|it| self.workspace.cache.forget(*it));
+        knowledge.conflicts += u32::from(commit.has_writes);
+        for (read, answer) in commit.reads.into_iter().zip(answers) {
+            match read.is_named("RESERVE") {
+                true => knowledge.add_numbers(&answer),
+                false => drop(knowledge.answers.insert(read, answer)),
+            }
+        }
+        if let Some((route, read)) = commit.slot_read
+            && knowledge.answers.get(&read).is_some_and(|it| it != "1")
+        {
+            self.workspace.saturated.insert(route);
+        }
+    }
+
+    /// Acts on a step whose transaction was made in the call `serial`.
+    pub fn complete(&mut self, mut step: Pending, serial: u64) {
+        let (store, commit) = (self.store.clone(), std::mem::take(&mut step.commit));
+        if commit.lacks_body {
+            return step.work.fail(Down { is_in_doubt: false });
+        }
+        let Commit { effects, .. } = commit;
+        let redis = redis_of(&store);
+        {
+            let mut in_hand = redis.in_hand();
+            commit
+                .taken
+                .iter()
+                .for_each(|it| in_hand.take_slot(it.0, it.1));
+            commit.aborted.iter().for_each(|it| in_hand.abort(*it));
+            commit
+                .running
+                .into_iter()
+                .for_each(|it| in_hand.note_running(it));
+        }
+        let cache = &mut self.workspace.cache;
+        commit
+            .ids
+            .iter()
+            .for_each(|(id, key)| cache.note_id(*id, *key));
+        commit
+            .ended_streams
+            .iter()
+            .for_each(|it| _ = cache.streams.remove(it));
+        self.membership.note_starts(commit.starts, serial);
+        commit.earliest_deadline.inspect(|due| self.tend_by(*due));
+        let effects = effects.map(|it| (store.update_waiters(&it), it));
+        step.work.complete(&store);
+        // Only now, since a visit that finds no ticket waits for as long as its call is in hand.
+        commit
+            .freed
+            .iter()
+            .for_each(|it| redis.in_hand().free_slot(*it));
+        if let Some((wakers, effects)) = effects {
+            store.act_on(Backend::Redis, effects, wakers);
+        }
+    }
+
+    fn accept_grant(&mut self, attempt: AttemptId, job: JobNumber) {
+        redis_of(&self.store).in_hand().take_slot(attempt, job);
+        self.retries
+            .push(Pending::own(IfDown::Wait, move |ledger, now| {
+                let route = ledger
+                    .rules()
+                    .has_job(job)
+                    .then(|| ledger.jobs[&job].claim.route);
+                // The node may have begun to stop, or have lost the route, since the slot was granted.
+                match ledger.phase == Phase::Serving
+                    && route.is_none_or(|it| ledger.tables.limits(it).is_some())
+                {
+                    true => ledger.rules().start(attempt, job, now),
+                    false => ledger
+                        .rules()
+                        .take_back(attempt, job, Interruption::Unsent, now),
+                }
+            }));
+    }
+
+    /// Keeps the steps of a call that gave no reply, until the next join shows what came of them.
+    fn keep_unanswered(&mut self, mut steps: Vec<Pending>, fault: Fault) -> Fault {
+        self.workspace.cache.clear();
+        for step in &mut steps {
+            step.breaks = step.breaks.saturating_add(1);
+        }
+        match fault {
+            Fault::Io(_) | Fault::TimedOut | Fault::Closed | Fault::Redis(_)
+                if !steps.is_empty() =>
+            {
+                self.unanswered = (steps, self.serial);
+            }
+            // The script stopped part way, and would do so again.
+            Fault::Script(_) => steps.iter_mut().for_each(fail_in_doubt),
+            _ => self.retries.extend(steps),
+        }
+        fault
+    }
+
+    /// What the steps have learnt may not hold on the next connection.
+    fn put_back_retries(&mut self) {
+        self.chores.clear();
+        let (workspace, outbox) = (&mut self.workspace, &redis_of(&self.store).outbox);
+        workspace.spare_jobs.clear();
+        workspace.spare_tickets.clear();
+        self.retries
+            .iter_mut()
+            .for_each(|it| it.knowledge = Knowledge::default());
+        outbox.put_back(self.retries.drain(..));
     }
 
     fn note_fullness(&mut self, is_full: bool) {
@@ -308,22 +435,47 @@ impl Link {
 
     fn read_push(&mut self, push: Option<PushInfo>) -> Result<(), Fault> {
         let push = push.filter(|it| it.kind != PushKind::Disconnection);
-        if let [_, Value::BulkString(news)] = &*push.ok_or(Fault::Closed)?.data {
-            self.read_news(&String::from_utf8_lossy(news));
+        if let [_, Value::BulkString(message)] = &*push.ok_or(Fault::Closed)?.data {
+            self.read_notification(message);
         }
         Ok(())
     }
 
-    fn read_news(&mut self, news: &str) {
-        match News::parse(news) {
-            Some(News::Offered) => self.has_offers = true,
-            Some(News::Joined) => self.next_tend = Instant::now(),
-            Some(news) => self.cluster.desk.lock().spread(news),
-            None => {}
-        }
+    fn read_notification(&mut self, message: &[u8]) -> Option<()> {
+        let (store, mut parts) = (self.store.clone(), message.splitn(2, |it| *it == b' '));
+        let wakers = match (parts.next()?, parts.next()) {
+            (b"woken", Some(packed)) => {
+                let (topics, aborted): (Vec<Topic>, Vec<AttemptId>) =
+                    rmp_serde::from_slice(packed).ok()?;
+                aborted
+                    .into_iter()
+                    .for_each(|it| redis_of(&store).in_hand().abort(it));
+                store.0.waiters.lock().take(&topics)
+            }
+            (b"moved", _) => store
+                .0
+                .waiters
+                .lock()
+                .take_where(|it| matches!(it, Topic::Queue(_))),
+            (b"granted", Some(slot)) => {
+                let (attempt, job) = str::from_utf8(slot).ok()?.split_once(' ')?;
+                self.accept_grant(
+                    AttemptId(attempt.parse().ok()?),
+                    JobNumber(job.parse().ok()?),
+                );
+                return None;
+            }
+            _ => {
+                redis_of(&store).tend_soon();
+                return None;
+            }
+        };
+        wakers.into_iter().for_each(std::task::Waker::wake);
+        Some(())
     }
 }
 
-fn needs_room(step: &Step) -> bool {
-    step.script.need() == Need::Room
+pub fn fail_in_doubt(step: &mut Pending) {
+    let is_in_doubt = step.commit.has_writes;
+    step.work.fail(Down { is_in_doubt });
 }

@@ -1,129 +1,146 @@
-//! Redis as the store of many nodes. The rules are Lua, in `lua/`, and each step is atomic.
+//! Redis as the store of many nodes.
 //!
-//! A node keeps only what it has in hand: the requests that wait on it and the calls that it
-//! makes (`desk`). Its steps leave in order, over one connection (`link`).
+//! A step runs the same rules as in memory, on a ledger that holds only the records it touches
+//! (`transaction`). What it has assumed and what it has changed go to Redis together (`commit`), and a
+//! script makes the changes if the assumptions hold. If not, the step runs again on fresh records.
+//! One task sends all of a node's steps, in batches over one connection (`link`).
 
-mod admit;
 mod archive;
-mod attempt;
+mod before;
+mod bodies;
+mod cache;
+mod command;
+mod commit;
 mod connect;
-mod cue;
-mod desk;
 mod fault;
-mod finish;
-mod guest;
-mod hooks;
-mod join;
-mod lanes;
+mod format_1;
+mod history;
+mod in_hand;
 mod link;
-mod offer;
+mod membership;
+mod migration;
 mod outbox;
-mod parcel;
-mod scripts;
+mod record;
+mod script;
 mod server;
-mod shelf;
-mod status;
-mod survey;
-mod wire;
+mod transaction;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use parking_lot::Mutex;
-use serde_json::json;
-use tokio::sync::Semaphore;
+use arc_swap::{ArcSwap, ArcSwapOption};
+use foldhash::HashMap;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::oneshot;
 
-pub use admit::Rejection;
 pub use archive::RedisArchive;
-pub use attempt::Attempt;
 pub use fault::StoreError;
-pub use guest::{Delivery, Guest, Promise};
-pub use hooks::Callee;
-pub use offer::Asking;
-pub use status::Onlooker;
+pub use link::join;
 
-use super::clock::Clock;
-use super::history::Summary;
+use super::step::IfDown;
+use super::{Down, Store};
 use crate::config::{Config, Redis};
-use crate::job::{Claim, Phase};
-use crate::message::{Budget, random_id};
-use desk::Desk;
-use lanes::Lanes;
-use link::Link;
-use outbox::{Outbox, Step};
-use scripts::Script;
-use shelf::Shelf;
+use crate::job::{self, RouteId, RouteLimits, Time};
+use crate::message::{Budget, Request, random};
+use bodies::Bodies;
+use connect::Commands;
+use in_hand::InHand;
+use outbox::{Outbox, Pending};
+use transaction::Transaction;
 
-/// Pieces of large bodies on their way at once, so that small steps do not wait behind many.
-const PIECES_IN_FLIGHT: usize = 4;
+type Ledger = job::Ledger<Arc<Request>, Transaction>;
 
-/// Hears of what steps leave this node to do.
-pub trait Host: Sync {
-    fn attempt(&'static self, attempt: Arc<Attempt>);
-    fn ended(&self, summary: &Summary);
-}
+/// New for each process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct NodeId(u64);
 
 /// This node's end of the store.
-pub struct Cluster {
-    /// New for each process.
-    name: String,
+pub struct RedisStore {
+    node: NodeId,
     settings: Redis,
-    retention: Duration,
-    budget: Budget,
-    clock: Clock,
-    lanes: ArcSwap<Lanes>,
+    context: ArcSwap<Context>,
     outbox: Outbox,
-    desk: Mutex<Desk>,
-    shelf: Shelf,
-    piece_turns: Semaphore,
-    /// A write went upstream that Redis could not be told of.
-    has_missed_writes: AtomicBool,
+    in_hand: Mutex<InHand>,
+    /// `None` while the store is down.
+    commands: ArcSwapOption<Commands>,
+    /// Another node was taking work when this one last tended the store.
+    has_peers: AtomicBool,
+    /// Redis knows that this node is stopping, and grants it no more slots.
+    is_known_to_drain: AtomicBool,
+    is_resigning: AtomicBool,
 }
 
-impl Cluster {
-    pub fn new(config: &Arc<Config>, settings: &Redis, budget: &Budget) -> Cluster {
-        let random = random_id().to_string();
-        Cluster {
-            name: random[random.len() - 12..].into(),
-            settings: settings.clone(),
-            retention: config.storage.history.unwrap_or_default(),
+/// What a transaction needs in order to read and write records. A reload replaces it.
+pub struct Context {
+    config: Arc<Config>,
+    limits: HashMap<RouteId, RouteLimits>,
+    budget: Budget,
+    bodies: Arc<Bodies>,
+}
+
+impl Context {
+    fn new(config: &Arc<Config>, budget: &Budget, bodies: Arc<Bodies>) -> Arc<Context> {
+        Arc::new(Context {
+            config: config.clone(),
+            limits: config.all_routes().map(|it| (it.id, *it.limits)).collect(),
             budget: budget.clone(),
-            clock: Clock::start(),
-            lanes: ArcSwap::from_pointee(Lanes::new(config, settings.concurrency_scope)),
+            bodies,
+        })
+    }
+}
+
+impl RedisStore {
+    pub fn new(config: &Arc<Config>, settings: &Redis, budget: &Budget) -> RedisStore {
+        RedisStore {
+            node: NodeId(u64::from_be_bytes(random()) >> 16),
+            settings: settings.clone(),
+            context: Context::new(config, budget, Arc::default()).into(),
             outbox: Outbox::default(),
-            desk: Mutex::default(),
-            shelf: Shelf::default(),
-            piece_turns: Semaphore::new(PIECES_IN_FLIGHT),
-            has_missed_writes: AtomicBool::new(false),
+            in_hand: Mutex::default(),
+            commands: ArcSwapOption::empty(),
+            has_peers: AtomicBool::new(false),
+            is_known_to_drain: AtomicBool::new(false),
+            is_resigning: AtomicBool::new(false),
         }
     }
 
-    /// Joins the other nodes, and keeps in touch with Redis from then on.
-    pub async fn join(&'static self, host: &'static dyn Host) -> Result<(), StoreError> {
-        Link::start(self, host).await
-    }
-
-    /// Steps are taken in order, so Redis knows a new route before any request for it.
+    /// Redis hears of the new routes together with the next steps, so before any request for them.
     pub fn configure(&self, config: &Arc<Config>) {
-        let lanes = Lanes::new(config, self.settings.concurrency_scope);
-        let step = Step::new(Script::Configure, &json!({ "config": lanes.describe() }));
-        self.lanes.store(lanes.into());
-        self.outbox.post(step);
+        let old = self.context.load();
+        (self.context).store(Context::new(config, &old.budget, old.bodies.clone()));
+        self.tend_soon();
     }
 
-    /// Returns once Redis has heard of a write, or cannot.
-    pub fn note_write(&self, claim: &Claim) -> impl Future<Output = ()> + use<> {
-        let scopes = wire::scopes(claim);
-        let step = Step::new(Script::NoteWrite, &json!({ "scopes": scopes }));
-        if !self.outbox.is_up() {
-            self.has_missed_writes.store(true, Ordering::Relaxed);
-        }
-        let noted = self.outbox.ask::<()>(step.kept_in_outage());
-        async {
-            let _ = noted.await;
-        }
+    pub(super) fn submit<T: Send + 'static, U: Send + 'static>(
+        &self,
+        if_down: IfDown,
+        rule: impl Fn(&mut Ledger, Time) -> T + Send + 'static,
+        then: impl FnOnce(&Store, T) -> U + Send + 'static,
+    ) -> oneshot::Receiver<Result<U, Down>> {
+        let (step, reply) = Pending::new(if_down, rule, then);
+        self.outbox.push(step);
+        reply
+    }
+
+    /// A step that can also reach Redis's own structures.
+    async fn ask<T: Send + 'static>(
+        &self,
+        rule: impl Fn(&mut Ledger, Time) -> T + Send + 'static,
+    ) -> Result<T, Down> {
+        let reply = self.submit(IfDown::Fail, rule, |_, result| result);
+        reply.await.unwrap_or(Err(Down { is_in_doubt: true }))
+    }
+
+    /// For what needs no transaction.
+    async fn query<T: redis::FromRedisValue>(&self, commands: &redis::Pipeline) -> Result<T, Down> {
+        let down = Down { is_in_doubt: false };
+        let connection = self.commands.load_full().ok_or(down)?;
+        connection.query(commands).await.map_err(|_| down)
+    }
+
+    pub fn in_hand(&self) -> MutexGuard<'_, InHand> {
+        self.in_hand.lock()
     }
 
     pub fn is_up(&self) -> bool {
@@ -134,39 +151,43 @@ impl Cluster {
     pub async fn recovery(&self) {
         match self.is_up() {
             true => tokio::time::sleep(self.retry_interval()).await,
-            false => self.outbox.until_up().await,
+            false => self.outbox.until_up(true).await,
         }
+    }
+
+    pub fn tend_soon(&self) {
+        self.outbox.ask_for_tending();
     }
 
     /// Whether another node is there to run what this one will not.
     pub async fn has_peers(&self) -> bool {
-        // Any step will do: it follows the one that the start of the drain set off, which counts them.
-        let _ = self
-            .outbox
-            .ask::<()>(Step::new(Script::Claim, &json!({})))
-            .await;
-        self.desk.lock().has_peers
-    }
-
-    pub fn enter(&self, phase: Phase) {
-        self.desk.lock().enter(phase);
-        self.outbox.ring();
+        self.tend_soon();
+        let _ = self.ask(|_, _| ()).await;
+        self.has_peers.load(Ordering::Relaxed)
     }
 
     pub fn owes_work(&self) -> bool {
-        let desk = self.desk.lock();
-        // Until Redis knows that this node is stopping, it may start another write here.
-        desk.owes_work() || (!desk.is_known_to_drain && self.is_up())
+        // Until Redis knows that this node is stopping, it may grant it another write.
+        let may_get_more = self.is_up() && !self.is_known_to_drain.load(Ordering::Relaxed);
+        may_get_more || self.in_hand().owes_work()
     }
 
     /// Hands back what this node still has, so that nobody need wait for its lease.
     pub async fn resign(&self) {
-        self.desk.lock().is_resigning = true;
-        let resign = || self.outbox.ask(Step::new(Script::Resign, &json!({})));
-        while let Ok(false) = resign().await {}
+        self.is_resigning.store(true, Ordering::Relaxed);
+        self.tend_soon();
+        self.outbox.until_up(false).await;
     }
 
     fn retry_interval(&self) -> Duration {
         (self.settings.lease / 8).min(Duration::from_millis(500))
+    }
+
+    /// Returns once all that is due has been done.
+    #[cfg(test)]
+    pub async fn settle(&self) {
+        let idle = self.outbox.idle.notified();
+        self.tend_soon();
+        idle.await;
     }
 }

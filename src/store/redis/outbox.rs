@@ -1,194 +1,177 @@
-//! Steps on their way to Redis. They are taken in the order in which they were put here.
+//! Steps on their way to Redis, in the order in which they were made.
 
 use std::collections::VecDeque;
-use std::marker::PhantomData;
-use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use bytes::Bytes;
 use parking_lot::Mutex;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, oneshot, watch};
 
-use super::desk::SeatKey;
-use super::scripts::Script;
-use crate::job;
-use crate::message::Request;
-use crate::store::Down;
+use super::commit::Commit;
+use super::transaction::Knowledge;
+use super::{Ledger, NodeId};
+use crate::job::{Item, Time};
+use crate::store::step::IfDown;
+use crate::store::{Down, Store};
 
-/// What is lost past this, Redis finds out when the node joins again, or leaves to expire.
-const MOST_KEPT: usize = 10_000;
-
-pub struct Step {
-    pub script: Script,
-    pub arguments: Vec<u8>,
-    /// Of any message that it brings.
-    pub parts: Vec<Bytes>,
-    /// Who is to hear of the job that the step watches.
-    pub seat: Option<SeatKey>,
-    /// The request that it brings, for a job that starts at once.
-    pub request: Option<Arc<Request>>,
-    /// It was sent on a connection that was then lost.
-    pub is_in_doubt: bool,
-    /// The number that it had then.
-    pub sent_as: Option<u64>,
-    pub is_retry: bool,
-    is_kept_in_outage: bool,
-    reply: Option<oneshot::Sender<Result<Vec<u8>, Down>>>,
+/// A step that has not been committed yet.
+pub struct Pending {
+    pub work: Box<dyn Work>,
+    pub if_down: IfDown,
+    pub knowledge: Knowledge,
+    /// What its last run came to, while that is on its way.
+    pub commit: Commit,
+    /// The lapsed node for which this one acts.
+    pub on_behalf_of: Option<NodeId>,
+    /// The record whose deadline it sees to.
+    pub swept: Option<Item>,
+    /// How many connections broke while it was on its way.
+    pub breaks: u8,
 }
 
-/// The step is taken whether or not this is awaited.
-pub struct Reply<T>(
-    oneshot::Receiver<Result<Vec<u8>, Down>>,
-    PhantomData<fn() -> T>,
-);
+/// A step's closures and its caller, without their types.
+pub trait Work: Send {
+    /// Keeps the result until the next run.
+    fn run(&mut self, ledger: &mut Ledger, now: Time);
+    /// The last run has been committed.
+    fn complete(self: Box<Self>, store: &Store);
+    /// Tells the caller. The step may still turn out to have been made.
+    fn fail(&mut self, down: Down);
+    fn has_failed(&self) -> bool;
+}
+
+struct Typed<R, F, T, U> {
+    rule: R,
+    then: F,
+    result: Option<T>,
+    reply: Option<oneshot::Sender<Result<U, Down>>>,
+}
 
 #[derive(Default)]
 pub struct Outbox {
-    steps: Mutex<VecDeque<Step>>,
+    steps: Mutex<VecDeque<Pending>>,
     /// Changed only while `steps` is locked.
     is_up: watch::Sender<bool>,
-    bell: Notify,
+    wants_tending: AtomicBool,
+    changed: Notify,
+    #[cfg(test)]
+    pub idle: Notify,
 }
 
-impl Step {
-    pub fn new(script: Script, arguments: &impl Serialize) -> Step {
-        let packed = rmp_serde::to_vec_named(arguments).expect("they are plain data");
-        Step {
-            script,
-            arguments: packed,
-            parts: Vec::new(),
-            seat: None,
-            request: None,
-            is_in_doubt: false,
-            sent_as: None,
-            is_retry: false,
-            is_kept_in_outage: false,
-            reply: None,
-        }
+impl Pending {
+    pub fn new<T: Send + 'static, U: Send + 'static>(
+        if_down: IfDown,
+        rule: impl Fn(&mut Ledger, Time) -> T + Send + 'static,
+        then: impl FnOnce(&Store, T) -> U + Send + 'static,
+    ) -> (Pending, oneshot::Receiver<Result<U, Down>>) {
+        let (reply, receiver) = oneshot::channel();
+        let work = Typed {
+            rule,
+            then,
+            result: None,
+            reply: Some(reply),
+        };
+        let step = Pending {
+            work: Box::new(work),
+            if_down,
+            knowledge: Knowledge::default(),
+            commit: Commit::default(),
+            on_behalf_of: None,
+            swept: None,
+            breaks: 0,
+        };
+        (step, receiver)
     }
 
-    pub fn bringing(mut self, parts: impl IntoIterator<Item = Bytes>) -> Step {
-        self.parts.extend(parts);
-        self
-    }
-
-    pub fn for_seat(mut self, seat: SeatKey) -> Step {
-        self.seat = Some(seat);
-        self
-    }
-
-    /// If it is under way when the store goes down, it is taken once that is back.
-    pub fn kept_in_outage(mut self) -> Step {
-        self.is_kept_in_outage = true;
-        self
-    }
-
-    pub fn reply<T>(&mut self) -> Reply<T> {
-        let (reply, answer) = oneshot::channel();
-        self.reply = Some(reply);
-        Reply(answer, PhantomData)
-    }
-
-    pub fn answer(&mut self, result: Vec<u8>) {
-        self.reply.take().map(|reply| reply.send(Ok(result)));
-    }
-
-    pub fn fail(&mut self) {
-        let is_in_doubt = self.is_in_doubt;
-        (self.reply.take()).map(|reply| reply.send(Err(Down { is_in_doubt })));
+    /// A step of the link's own, which nobody waits for.
+    pub fn own(if_down: IfDown, rule: impl Fn(&mut Ledger, Time) + Send + 'static) -> Pending {
+        Pending::new(if_down, rule, |_, ()| ()).0
     }
 }
 
-impl<T: DeserializeOwned> Future for Reply<T> {
-    type Output = Result<T, Down>;
+impl<R, F, T, U> Work for Typed<R, F, T, U>
+where
+    R: Fn(&mut Ledger, Time) -> T + Send,
+    F: FnOnce(&Store, T) -> U + Send,
+    T: Send,
+    U: Send,
+{
+    fn run(&mut self, ledger: &mut Ledger, now: Time) {
+        self.result = Some((self.rule)(ledger, now));
+    }
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let in_doubt = Down { is_in_doubt: true };
-        let packed = ready!(Pin::new(&mut self.0).poll(cx)).map_err(|_| in_doubt)??;
-        Poll::Ready(rmp_serde::from_slice(&packed).map_err(|cause| {
-            tracing::error!("the store holds a record that cannot be read: {cause}");
-            in_doubt
-        }))
+    fn complete(self: Box<Self>, store: &Store) {
+        let result = (self.then)(store, self.result.expect("a step runs before it is sent"));
+        self.reply.map(|it| it.send(Ok(result)));
+    }
+
+    fn fail(&mut self, down: Down) {
+        self.reply.take().map(|it| it.send(Err(down)));
+    }
+
+    fn has_failed(&self) -> bool {
+        self.reply.is_none()
     }
 }
 
 impl Outbox {
-    /// Fails at once while the store is down.
-    pub fn ask<T>(&self, mut step: Step) -> Reply<T> {
-        let reply = step.reply();
+    pub fn push(&self, mut step: Pending) {
         let mut steps = self.steps.lock();
-        match self.is_up() {
-            true => steps.push_back(step),
-            false => step.fail(),
+        if self.is_up() || step.if_down == IfDown::Wait {
+            steps.push_back(step);
+            drop(steps);
+            self.changed.notify_one();
+        } else {
+            drop(steps);
+            step.work.fail(Down { is_in_doubt: false });
         }
-        self.ring();
-        reply
     }
 
-    /// For a step that nobody waits for. While the store is down it is kept for later.
-    pub fn post(&self, step: Step) {
-        let mut steps = self.steps.lock();
-        if self.is_up() || steps.len() < MOST_KEPT {
-            steps.push_back(step.kept_in_outage());
-        }
-        self.ring();
-    }
-
-    pub fn ring(&self) {
-        self.bell.notify_one();
-    }
-
-    pub async fn rung(&self) {
-        self.bell.notified().await;
-    }
-
-    pub fn take(&self, most: usize, batch: &mut Vec<Step>) {
+    pub fn take(&self, most: usize, batch: &mut Vec<Pending>) {
         let mut steps = self.steps.lock();
         let count = steps.len().min(most);
         batch.extend(steps.drain(..count));
     }
 
-    pub fn put_back(&self, unanswered: Vec<Step>) {
+    /// For steps that must come before the others.
+    pub fn put_back(&self, earlier: impl DoubleEndedIterator<Item = Pending>) {
         let mut steps = self.steps.lock();
-        for step in unanswered.into_iter().rev() {
-            steps.push_front(step);
-        }
+        earlier.rev().for_each(|step| steps.push_front(step));
     }
 
-    /// Keeps each admission that Redis may already have taken from making a second job. That is every
-    /// one that was sent, unless Redis is known to have taken no step after `applied`.
-    pub fn guard_repeats(&self, applied: Option<u64>) {
-        for step in &mut *self.steps.lock() {
-            let claim = step.request.as_ref().map(job::Request::claim);
-            let is_once = claim.is_some_and(|it| it.has_effects() || !it.is_repeatable());
-            if is_once
-                && step
-                    .sent_as
-                    .is_some_and(|it| applied.is_none_or(|last| it <= last))
-            {
-                step.script = Script::AdmitAgain;
-            }
-        }
+    pub fn ask_for_tending(&self) {
+        self.wants_tending.store(true, Ordering::Relaxed);
+        self.changed.notify_one();
+    }
+
+    pub fn take_wish_for_tending(&self) -> bool {
+        self.wants_tending.swap(false, Ordering::Relaxed)
+    }
+
+    pub async fn changed(&self) {
+        #[cfg(test)]
+        self.idle.notify_waiters();
+        self.changed.notified().await;
     }
 
     pub fn is_up(&self) -> bool {
         *self.is_up.borrow()
     }
 
-    pub async fn until_up(&self) {
-        let _ = self.is_up.subscribe().wait_for(|is_up| *is_up).await;
+    pub async fn until_up(&self, is_up: bool) {
+        let _ = self.is_up.subscribe().wait_for(|it| *it == is_up).await;
     }
 
     /// Returns whether that is a change.
     pub fn set_up(&self, is_up: bool) -> bool {
         let mut steps = self.steps.lock();
-        if !is_up {
-            steps.iter_mut().for_each(Step::fail);
-            steps.retain(|step| step.is_kept_in_outage);
+        let waits = |step: &Pending| is_up || step.if_down == IfDown::Wait;
+        let failed: VecDeque<_>;
+        (*steps, failed) = steps.drain(..).partition(waits);
+        let was_up = self.is_up.send_replace(is_up);
+        drop(steps);
+        for mut step in failed {
+            step.work.fail(Down { is_in_doubt: false });
         }
-        self.is_up.send_replace(is_up) != is_up
+        was_up != is_up
     }
 }

@@ -1,6 +1,7 @@
 //! What a Redis server says of itself, and what that means for the promises.
 
 use redis::InfoDict;
+use siphasher::sip::SipHasher13;
 
 use super::fault::Fault;
 
@@ -16,8 +17,10 @@ impl Server {
     }
 
     /// Changes at a restart and at a failover, which are when data can be lost.
-    pub fn id(&self) -> Option<String> {
-        Some(self.fact("run_id")? + &self.fact("master_replid2").unwrap_or_default())
+    pub fn id(&self) -> Option<u64> {
+        let names = self.fact("run_id")? + &self.fact("master_replid2").unwrap_or_default();
+        // Lua's numbers are exact up to 53 bits.
+        Some(SipHasher13::new().hash(names.as_bytes()) >> 12)
     }
 
     pub fn has_log(&self) -> bool {

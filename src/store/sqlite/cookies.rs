@@ -8,7 +8,7 @@ use rusqlite::{Connection, OptionalExtension};
 use super::messages;
 use crate::job::{Change, JobNumber, Recorded, Response};
 use crate::store::Store;
-use crate::store::durable::Batch;
+use crate::store::memory::Batch;
 
 /// The jobs whose results may have cookies in the file.
 pub struct StoredCookies(BTreeSet<JobNumber>);

@@ -12,7 +12,7 @@ use super::{Fault, writer};
 use crate::job::JobNumber;
 use crate::message::Trash;
 use crate::store::Store;
-use crate::store::durable::Staging;
+use crate::store::memory::Staging;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);

@@ -5,22 +5,21 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use http::uri::PathAndQuery;
 use http::{Method, StatusCode};
-use hyper::ext::ReasonPhrase;
 use rusqlite::{Connection, Row};
 
 use super::Fault;
 use super::columns::Count;
 use super::messages::{self, PIECE, POSITION_BITS};
-use crate::config::{Config, RedirectBudget, Route, normal_path};
+use crate::config::{Config, RedirectBudget, Route};
 use crate::job::{
     self, Claim, FailureKind, Fingerprint, Id, JobNumber, JobRecord, Join, Medium, Part, Recorded,
-    RecoveredJob, Scope, TicketRecord, Tokens,
+    RecoveredJob, RecoveredTicket, RouteId, RouteLimits, Scope, TicketRecord, Tokens,
 };
 use crate::message::{
     Arrival, Budget, Caller, Chain, Charge, Extent, Fields, Head, Kept, Message, Request, Response,
-    StoredCopy, Trash, deposit, url,
+    StoredCopy, Trash, deposit,
 };
-use crate::store::durable::Recovered;
+use crate::store::memory::Recovered;
 
 struct Loader<'a> {
     db: &'a Connection,
@@ -45,13 +44,14 @@ struct Stored {
 }
 
 /// Reads within the transaction that opening the file began.
-/// Also returns an id above that of every message. Those that nothing refers to go in `trash`.
+/// Also returns the next job's number, and an id above that of every message.
+/// Those that nothing refers to go in `trash`.
 pub fn load(
     db: &Connection,
     config: &Config,
     budget: &Budget,
     trash: &Arc<Trash>,
-) -> Result<(Recovered, i64), Fault> {
+) -> Result<(Recovered, JobNumber, i64), Fault> {
     let mut loader = Loader {
         db,
         config,
@@ -72,10 +72,9 @@ pub fn load(
     let recovered = Recovered {
         jobs: rows(db, "SELECT * FROM jobs", |row| loader.job(row))?,
         tickets: rows(db, "SELECT * FROM tickets", |row| loader.ticket(row))?,
-        next_job: JobNumber(last_job.0 + 1),
     };
     let next_message = loader.discard_unused()?;
-    Ok((recovered, next_message))
+    Ok((recovered, JobNumber(last_job.0 + 1), next_message))
 }
 
 fn rows<T>(
@@ -102,13 +101,13 @@ impl Loader<'_> {
         };
         // A request, if there still is one, fills in the rest.
         let mut claim = Claim {
-            lane: 0,
+            route: RouteId::default(),
             is_write: row.get("is_write")?,
             work: row.get("work")?,
             join,
             scopes: [Scope(0); 2],
         };
-        let (mut has_route, mut deposit) = (true, None);
+        let (mut has_route, mut deposit, mut limits) = (true, None, RouteLimits::default());
         let state = match row.get::<_, String>("state")?.as_str() {
             "ended" => Recorded::Ended {
                 outcome: match row.get::<_, Option<FailureKind>>("failure")? {
@@ -121,8 +120,12 @@ impl Loader<'_> {
             unfinished => {
                 let request = self.request(row.get("message")?, claim)?;
                 claim = job::Request::claim(&request);
-                deposit = Some(job::Request::deposit(&request));
-                has_route = Arc::ptr_eq(&request.route, &self.config.routes[claim.lane])
+                (deposit, limits) = (Some(job::Request::deposit(&request)), *request.route.limits);
+                has_route = self
+                    .config
+                    .routes
+                    .iter()
+                    .any(|it| Arc::ptr_eq(it, &request.route))
                     && request.route.work() == claim.work;
                 match unfinished {
                     "dormant" => Recorded::Dormant(request),
@@ -144,18 +147,21 @@ impl Loader<'_> {
             had_id: row.get("had_id")?,
             crashes: row.get("crashes")?,
             created: row.get("created")?,
-            result_ttl: row.get::<_, Count>("result_ttl")?.into(),
+            limits: Arc::new(RouteLimits {
+                result_ttl: row.get::<_, Count>("result_ttl")?.into(),
+                ..limits
+            }),
             state,
         };
         self.claims.insert(record.number, claim);
         Ok(RecoveredJob {
             record,
-            deposit: deposit.unwrap_or_else(|| self.deposit("")),
+            deposit: deposit.or_else(|| Some(self.deposit(""))),
             has_route,
         })
     }
 
-    fn ticket(&mut self, row: &Row) -> Result<(TicketRecord<Arc<Request>>, Arc<Charge>), Fault> {
+    fn ticket(&mut self, row: &Row) -> Result<RecoveredTicket<Arc<Request>>, Fault> {
         let job = row.get("job")?;
         let claim = *self
             .claims
@@ -199,7 +205,7 @@ impl Loader<'_> {
             created: row.get("created")?,
             delivered: row.get("delivered")?,
         };
-        Ok((record, deposit))
+        Ok((record, Some(deposit)))
     }
 
     fn deposit(&self, target: &str) -> Arc<Charge> {
@@ -247,20 +253,8 @@ impl Loader<'_> {
             body_digest: stored.body_digest,
             caller,
         };
-        let claim = Claim {
-            lane: arrival.route.lane,
-            scopes: caller.scopes(&normal_path(url::path_of(&arrival.head.target))),
-            join: match claim.join {
-                Join::Read { fresh, .. } => Join::Read {
-                    key: arrival.read_key(),
-                    fresh,
-                },
-                other => other,
-            },
-            ..claim
-        };
-        let charge = self.budget.overdraw(Medium::Memory, arrival.cost());
-        let request = arrival.into_request(claim, charge);
+        let claim = arrival.complete(claim);
+        let request = arrival.restore(self.budget, claim);
         self.attach(&Message::Request(request.clone()), stored.extent);
         self.requests.insert(id, request.clone());
         Ok(request)
@@ -268,13 +262,10 @@ impl Loader<'_> {
 
     fn response(&mut self, id: i64) -> Result<Arc<Response>, Fault> {
         let (stored, ()) = self.message(id, |_| Ok(()))?;
-        let (mut head, ()) = http::Response::new(()).into_parts();
-        head.status = StatusCode::from_bytes(&stored.line.0).map_err(Fault::damaged)?;
-        head.headers = stored.fields.unpack();
-        if !stored.line.1.is_empty() {
-            let reason = ReasonPhrase::try_from(stored.line.1).map_err(Fault::damaged)?;
-            head.extensions.insert(reason);
-        }
+        let status = StatusCode::from_bytes(&stored.line.0).map_err(Fault::damaged)?;
+        let reason = Some(stored.line.1).filter(|it| !it.is_empty());
+        let head = Response::stored_head(status.as_u16(), reason, &stored.fields);
+        let head = head.map_err(Fault::damaged)?;
         let response = Arc::new(Response::restore(self.budget, head, stored.body));
         self.attach(&Message::Response(response.clone()), stored.extent);
         Ok(response)
@@ -312,7 +303,7 @@ impl Loader<'_> {
     }
 
     fn attach(&mut self, message: &Message, extent: Extent) {
-        let trash = self.trash.clone();
+        let trash = Arc::downgrade(self.trash);
         message.copy().get_or_init(|| StoredCopy { extent, trash });
         self.in_use.insert(extent.id);
     }

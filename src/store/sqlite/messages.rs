@@ -54,7 +54,7 @@ impl Copying {
     /// Call this once it is whole and committed.
     pub fn attach(self, trash: &Arc<Trash>) {
         // A message that was written twice meanwhile puts its second copy in the trash.
-        let (extent, trash) = (self.extent, trash.clone());
+        let (extent, trash) = (self.extent, Arc::downgrade(trash));
         drop(self.message.copy().set(StoredCopy { extent, trash }));
     }
 

@@ -33,7 +33,7 @@ use writer::Writer;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Journal {
-    pub history: Arc<HistoryReader>,
+    history: Arc<HistoryReader>,
     thread: Thread,
     is_closing: Arc<AtomicBool>,
     /// Disconnects when the thread has ended.
@@ -67,7 +67,7 @@ impl Journal {
     /// Restores what is in the file to `store`, and keeps the file in step with it from then on.
     pub fn start(
         path: &Path,
-        store: &'static Store,
+        store: &Store,
         config: &Config,
         budget: &Budget,
     ) -> Result<Journal, StoreError> {
@@ -76,13 +76,14 @@ impl Journal {
 
     fn try_start(
         path: &Path,
-        store: &'static Store,
+        store: &Store,
         config: &Config,
         budget: &Budget,
     ) -> Result<Journal, Fault> {
         let file = file::open_for_server(path)?;
         let trash = Arc::<Trash>::default();
-        let (recovered, next_message) = load::load(&file.connection, config, budget, &trash)?;
+        let (recovered, next_job, next_message) =
+            load::load(&file.connection, config, budget, &trash)?;
         let cookies = StoredCookies::find(&file.connection)?;
         file.accept()?;
         let history = Arc::new(HistoryReader::of_own(path)?);
@@ -93,7 +94,7 @@ impl Journal {
         let is_closing = Arc::new(AtomicBool::new(false));
         let writer = Writer::new(
             file,
-            store,
+            store.clone(),
             trash,
             cookies,
             next_message,
@@ -111,7 +112,7 @@ impl Journal {
             drop(end);
         })?;
         let thread = thread.thread().clone();
-        store.restore(recovered, thread.clone());
+        store.restore((recovered, next_job), thread.clone(), history.clone());
         drop(go);
         Ok(Journal {
             history,

@@ -13,8 +13,8 @@ use crate::job::{
     Change, FailureKind, Item, JobNumber, JobRecord, JobState, Join, Recorded, TicketRecord, Time,
 };
 use crate::message::{Message, Request, Response, references, url};
-use crate::store::durable::{Batch, is_large};
 use crate::store::history::Entry;
+use crate::store::memory::{Batch, is_large};
 
 pub struct Rows<'a> {
     db: &'a Connection,
@@ -110,7 +110,7 @@ impl<'a> Rows<'a> {
             job.sender,
             job.had_id,
             job.crashes,
-            Count::from(job.result_ttl),
+            Count::from(job.limits.result_ttl),
             job.created,
             job.started,
             ended,

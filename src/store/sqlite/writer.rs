@@ -16,7 +16,7 @@ use super::{Fault, history};
 use crate::job::Time;
 use crate::message::{Extent, Trash};
 use crate::store::Store;
-use crate::store::durable::Batch;
+use crate::store::memory::Batch;
 
 const PAGES_PER_SHRINK: u32 = 1024;
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
@@ -27,7 +27,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
 pub struct Writer {
     file: StoreFile,
-    store: &'static Store,
+    store: Store,
     trash: Arc<Trash>,
     retention: Option<Duration>,
     next_message: i64,
@@ -44,7 +44,7 @@ pub struct Writer {
 impl Writer {
     pub fn new(
         file: StoreFile,
-        store: &'static Store,
+        store: Store,
         trash: Arc<Trash>,
         cookies: StoredCookies,
         next_message: i64,
@@ -99,7 +99,7 @@ impl Writer {
         let db = &self.file.connection;
         let staged = self
             .bodies
-            .advance(db, self.store, &self.trash, &mut self.next_message);
+            .advance(db, &self.store, &self.trash, &mut self.next_message);
         self.needs_scrub |= staged;
         staged
     }
@@ -196,7 +196,7 @@ impl Writer {
     /// Whatever fails is tried again by the next call.
     fn finish_erasing(&mut self) {
         let db = &self.file.connection;
-        match self.cookies.erase_unneeded(db, self.store) {
+        match self.cookies.erase_unneeded(db, &self.store) {
             Ok(has_changed) => self.needs_scrub |= has_changed,
             Err(error) => tracing::debug!("cannot erase cookies: {error}"),
         }

@@ -1,0 +1,57 @@
+//! What an upstream can do to a job that it knows by a token.
+
+use std::sync::Arc;
+
+use super::{Down, Ledger, Store};
+use crate::config::Route;
+use crate::job::{JobNumber, Name, Progress, Token};
+use crate::message::{Message, Response};
+
+pub struct Callee {
+    /// `None` once the job has ended.
+    pub route: Option<Arc<Route>>,
+    /// The job has no vendor, whose callbacks would count only with its secret.
+    pub takes_own_callback: bool,
+    token: Name,
+    job: JobNumber,
+}
+
+impl Store {
+    pub async fn find(&self, token: Token<'_>) -> Result<Option<Callee>, Down> {
+        let token = token.name();
+        let found = self.step(self.backend(), move |ledger, _| ledger.callee(token));
+        Ok(found.await?.map(|callee| Callee {
+            route: callee.request.map(|it| it.route.clone()),
+            takes_own_callback: callee.takes_own_callback,
+            token,
+            job: callee.job,
+        }))
+    }
+
+    pub async fn report_progress(&self, callee: &Callee, progress: Progress) -> Result<(), Down> {
+        let (job, progress) = (callee.job, Arc::new(progress));
+        let report = move |ledger: &mut Ledger, _| ledger.report_progress(job, progress.clone());
+        self.step(self.backend(), report).await
+    }
+
+    /// Ends a job with its callback, which is `None` for a repeat. Returns once that is safe, or
+    /// with false if it cannot be.
+    pub async fn call_back(&self, callee: &Callee, response: Option<Arc<Response>>) -> bool {
+        if let Some(response) = response {
+            let is_stored = match &self.0.redis {
+                Some(redis) => redis
+                    .upload(&Message::Response(response.clone()), || self.now())
+                    .await
+                    .is_ok(),
+                None => self.stage_result(callee.job, &response).await,
+            };
+            let token = callee.token;
+            let end =
+                move |ledger: &mut Ledger, now| ledger.call_back(token, response.clone(), now);
+            if !is_stored || self.step(self.backend(), end).await.is_err() {
+                return false;
+            }
+        }
+        self.clear_end(callee.job).await
+    }
+}

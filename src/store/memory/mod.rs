@@ -1,0 +1,149 @@
+//! The store that keeps every record in this process, behind one lock.
+
+mod journal;
+mod marks;
+mod queue;
+mod schedule;
+mod survey;
+mod tables;
+mod writes;
+
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+pub use journal::{Batch, Recovered, Staging, is_large};
+pub use marks::Marks;
+pub use tables::MemoryTables;
+
+use super::history::{Archive, History};
+use super::{Backend, Store};
+use crate::config::Config;
+use crate::job::{Item, Ledger, Medium, Role, RouteLimits, Time};
+use crate::message::Request;
+
+/// Deadlines that one step acts on, so that a burst of them does not keep other steps waiting.
+const SWEPT_AT_ONCE: usize = 256;
+/// How often old history is forgotten.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+pub struct MemoryStore {
+    state: Mutex<State>,
+    deadline_moved: Notify,
+    /// The journal's thread, and the history that it has written.
+    journal: OnceLock<(Thread, Arc<dyn Archive + Send + Sync>)>,
+    /// Searches take turns, which leaves the other blocking threads to temporary files.
+    search_turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+pub struct State {
+    pub ledger: Ledger<Arc<Request>, MemoryTables>,
+    /// With a journal, only what is still to be written.
+    history: History,
+    staging: Vec<Staging>,
+    next_sweep: Time,
+}
+
+impl MemoryStore {
+    pub fn new(config: &Config, role: Role) -> MemoryStore {
+        let mut tables = MemoryTables::new(Marks::within(config.limits.memory_for_marks()));
+        tables.configure(limits(config));
+        MemoryStore {
+            state: Mutex::new(State {
+                ledger: Ledger::new(tables, role),
+                history: History::new(config.storage.history),
+                staging: Vec::new(),
+                next_sweep: Time(0),
+            }),
+            deadline_moved: Notify::new(),
+            journal: OnceLock::new(),
+            search_turn: Arc::default(),
+        }
+    }
+}
+
+impl Store {
+    /// Makes one step under the lock, and acts on its effects once the lock is free.
+    pub(super) fn in_memory<T>(&self, step: impl FnOnce(&mut State, Time) -> T) -> T {
+        let memory = &self.0.memory;
+        let mut state = memory.state.lock();
+        let result = step(&mut state, self.now());
+        let effects = state.ledger.take_effects().map(|effects| {
+            effects.ended.iter().for_each(|it| state.history.note(it));
+            (self.update_waiters(&effects), effects)
+        });
+        let journal = memory
+            .journal
+            .get()
+            .filter(|_| state.has_work_for_journal());
+        let earlier = (state.ledger.tables.deadlines.next()).filter(|it| *it < state.next_sweep);
+        state.next_sweep = earlier.unwrap_or(state.next_sweep);
+        drop(state);
+
+        journal.inspect(|(thread, _)| thread.unpark());
+        earlier.inspect(|_| memory.deadline_moved.notify_one());
+        if let Some((wakers, effects)) = effects {
+            self.act_on(Backend::Memory, effects, wakers);
+        }
+        result
+    }
+
+    /// A lower cap stops no call that is running, and a higher one starts jobs at once.
+    pub(super) fn configure_memory(&self, config: &Config) {
+        self.in_memory(|State { ledger, .. }, now| {
+            ledger.tables.configure(limits(config));
+            for number in Vec::from_iter(ledger.jobs.keys().copied()) {
+                ledger.rules().expire(Item::Job(number), now);
+            }
+            ledger.rules().dispatch(now);
+        });
+    }
+
+    /// Gives up the one thing in `medium` that has been spare the longest, if there is any.
+    pub(super) fn evict(&self, medium: Medium) -> bool {
+        self.in_memory(|State { ledger, .. }, now| {
+            let spare = ledger.tables.first_spare(medium, now);
+            spare.inspect(|it| ledger.rules().evict(*it, now)).is_some()
+        })
+    }
+
+    pub(super) async fn sweep_memory(self) {
+        loop {
+            let moved = self.0.memory.deadline_moved.notified();
+            let _ = tokio::time::timeout(self.sweep_memory_once(), moved).await;
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Acts on some of the deadlines that have passed, and says how soon to do so again.
+    pub(super) fn sweep_memory_once(&self) -> Duration {
+        self.in_memory(|state, now| {
+            let ledger = &mut state.ledger;
+            for _ in 0..SWEPT_AT_ONCE {
+                match ledger.tables.deadlines.first_due(now) {
+                    Some(item) => ledger.rules().expire(item, now),
+                    None => break,
+                }
+            }
+            schedule::shrink(&mut ledger.jobs);
+            schedule::shrink(&mut ledger.tickets);
+            ledger.tables.shrink();
+            state.history.forget_old(now);
+            let latest = now + LONGEST_SLEEP;
+            state.next_sweep = (ledger.tables.deadlines.next()).map_or(latest, |it| it.min(latest));
+            state.next_sweep.since(now)
+        })
+    }
+}
+
+fn limits(config: &Config) -> impl Iterator<Item = RouteLimits> {
+    // A stand-in for Redis hears nothing of other nodes' writes, so it must cache nothing.
+    let may_cache = !config.storage.is_shared();
+    config.all_routes().map(move |route| RouteLimits {
+        cache_ttl: route.limits.cache_ttl * may_cache.into(),
+        ..*route.limits
+    })
+}

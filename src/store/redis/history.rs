@@ -1,0 +1,241 @@
+//! History and counts, for operators.
+//!
+//! History is a sorted set of entries by job number. An entry is spelled as in format 1.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::command::{Command, Key, PREFIX, command};
+use super::connect::Commands;
+use super::fault::Fault;
+use super::record::Job;
+use super::script::millis;
+use super::{Ledger, RedisStore, format_1};
+use crate::job::{FailureKind, JobNumber, JobState, Load, Time, Uncollected};
+use crate::store::history::{Entry, Query};
+use crate::store::{Census, Down, Report};
+
+/// Entries that one command reads, so that none holds Redis up.
+const READ_AT_ONCE: usize = 512;
+
+#[derive(Serialize, Deserialize)]
+pub struct StoredEntry {
+    pub job: JobNumber,
+    /// A [`Label`] in JSON.
+    pub label: String,
+    pub state: String,
+    pub created: u64,
+    pub started: Option<u64>,
+    pub ended: Option<u64>,
+    pub status: Option<u16>,
+    pub size: Option<u64>,
+    pub failure: Option<FailureKind>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Label {
+    pub route: Box<str>,
+    method: Box<str>,
+    path: Box<str>,
+    size: u64,
+}
+
+impl StoredEntry {
+    fn of(entry: Entry, failure: Option<FailureKind>) -> StoredEntry {
+        let label = Label {
+            route: entry.route,
+            method: entry.method,
+            path: entry.path,
+            size: entry.request_bytes,
+        };
+        StoredEntry {
+            job: entry.job,
+            label: serde_json::to_string(&label).expect("it is plain data"),
+            state: match entry.state {
+                JobState::Queued => "queued",
+                JobState::Running => "running",
+                JobState::AwaitingCallback => "awaiting",
+                JobState::Completed | JobState::Failed | JobState::Cancelled => "ended",
+            }
+            .into(),
+            created: millis(entry.created),
+            started: entry.started.map(millis),
+            ended: entry.finished.map(millis),
+            status: entry.status,
+            size: entry.response_bytes,
+            failure,
+        }
+    }
+
+    pub fn entry(self) -> Option<Entry> {
+        let (label, time): (Label, _) = (serde_json::from_str(&self.label).ok()?, |it| {
+            Time(it * 1000)
+        });
+        Some(Entry {
+            job: self.job,
+            route: label.route,
+            method: label.method,
+            path: label.path,
+            state: match &*self.state {
+                _ if self.ended.is_some() => JobState::ended(self.failure),
+                "running" => JobState::Running,
+                "awaiting" => JobState::AwaitingCallback,
+                _ => JobState::Queued,
+            },
+            status: self.status,
+            code: self.failure.map(|kind| kind.code().into()),
+            request_bytes: label.size,
+            response_bytes: self.size,
+            created: time(self.created),
+            started: self.started.map(time),
+            finished: self.ended.map(time),
+        })
+    }
+}
+
+pub fn unfinished(number: JobNumber, job: &Job) -> Option<StoredEntry> {
+    let entry = Entry::of(number, job).filter(|_| job.is_notable());
+    entry.map(|it| StoredEntry::of(it, None))
+}
+
+pub fn ended(report: &Report) -> StoredEntry {
+    let failure = report.outcome.as_ref().err();
+    StoredEntry::of(Entry::ended(report), failure.map(|it| it.kind))
+}
+
+pub fn replace(
+    writes: &mut Vec<Command>,
+    job: JobNumber,
+    may_be_listed: bool,
+    entry: Option<StoredEntry>,
+) {
+    let key = Key("history", ());
+    writes.extend(may_be_listed.then(|| command!["ZREMRANGEBYSCORE", key, job, job]));
+    let packed = entry.map(|it| rmp_serde::to_vec_named(&it).expect("it is plain data"));
+    writes.extend(packed.map(|it| command!["ZADD", key, job, it[..]]));
+}
+
+/// Reads the history under `prefix` until the query's page is full.
+pub async fn search(commands: &Commands, prefix: &str, query: &Query) -> Result<Vec<Entry>, Fault> {
+    let key = &format!("{prefix}history");
+    let (mut rest, mut found) = (query.clone(), Vec::new());
+    while found.len() < query.limit {
+        let ([first, last], mut range) = (rest.span().map(|it| it.0), redis::pipe());
+        match query.is_newest_first {
+            true => range.cmd("ZREVRANGEBYSCORE").arg((key, last, first)),
+            false => range.cmd("ZRANGEBYSCORE").arg((key, first, last)),
+        };
+        range.arg((
+            "WITHSCORES",
+            "LIMIT",
+            0,
+            query.limit.clamp(READ_AT_ONCE / 4, READ_AT_ONCE),
+        ));
+        let (members,): (Vec<(Vec<u8>, f64)>,) = commands.query(&range).await?;
+        let Some((_, last)) = members.last() else {
+            break;
+        };
+        rest.after = Some(JobNumber(*last as u64));
+        for (member, _) in members {
+            // Format 1 listed an unfinished job by its number alone.
+            let stored = match member.first() {
+                Some(b'0'..=b'9') => format_1::unfinished_entry(commands, &member).await,
+                _ => rmp_serde::from_slice(&member).ok(),
+            };
+            let entry = stored.and_then(StoredEntry::entry);
+            found.extend(entry.filter(|it| query.filter.matches(it)));
+        }
+    }
+    found.truncate(query.limit);
+    Ok(found)
+}
+
+impl RedisStore {
+    /// History, and the jobs outside it that this node waits for or runs.
+    pub async fn page(&self, query: &Query) -> Result<Vec<Entry>, Down> {
+        let (mut jobs, tickets) = self.in_hand().jobs_and_tickets();
+        match query.filter.job {
+            Some(job) => jobs = vec![job],
+            None => {
+                for keys in tickets.chunks(READ_AT_ONCE).map(Vec::from) {
+                    let job_of = |it: &mut Ledger, key| {
+                        it.rules().has_ticket(key).then(|| it.tickets[&key].job)
+                    };
+                    let find = move |it: &mut Ledger, _| {
+                        Vec::from_iter(keys.iter().filter_map(|key| job_of(it, *key)))
+                    };
+                    jobs.extend(self.peek(find).await?);
+                }
+            }
+        }
+        let mut unfinished = Vec::new();
+        for numbers in query.arrange(jobs).chunks(READ_AT_ONCE).map(Vec::from) {
+            let entry = |it: &mut Ledger, job| {
+                it.rules()
+                    .has_job(job)
+                    .then(|| Entry::of(job, &it.jobs[&job]))?
+            };
+            let describe = move |it: &mut Ledger, _| {
+                Vec::from_iter(numbers.iter().filter_map(|job| entry(it, *job)))
+            };
+            unfinished.extend(
+                self.peek(describe)
+                    .await?
+                    .into_iter()
+                    .filter(|it| query.filter.matches(it)),
+            );
+            if unfinished.len() >= query.limit {
+                break;
+            }
+        }
+        let down = Down { is_in_doubt: false };
+        let commands = self.commands.load_full().ok_or(down)?;
+        let listed = search(&commands, PREFIX, query).await.map_err(|_| down)?;
+        Ok(query.merge(unfinished, listed))
+    }
+
+    /// A look at many records, which would never all stand still at once on a busy store. So the
+    /// second run counts, whatever has changed since the first.
+    async fn peek<T: Send + 'static>(
+        &self,
+        look: impl Fn(&mut Ledger, Time) -> T + Send + 'static,
+    ) -> Result<T, Down> {
+        self.ask(move |ledger, now| {
+            let seen = look(ledger, now);
+            ledger.tables.skip_checks_after_first_run();
+            seen
+        })
+        .await
+    }
+
+    /// Adds what Redis has to the count of this node's own store.
+    pub async fn count(&self, census: &mut Census) -> Result<(), Down> {
+        let count = |ledger: &mut Ledger, _| {
+            let tables = &mut ledger.tables;
+            let config = tables.context.config.clone();
+            let routes = config
+                .all_routes()
+                .map(|it| (it.clone(), tables.ask(command!["LOAD", it.id])));
+            routes.collect::<Vec<_>>()
+        };
+        for (route, load) in self.ask(count).await? {
+            let (queued, running) = load.split_once(' ').unwrap_or_default();
+            let [queued, running] = [queued, running].map(|it| it.parse().unwrap_or_default());
+            census.add(&route.name, Load { queued, running });
+        }
+        let mut read = redis::pipe();
+        read.hgetall(format!("{PREFIX}uncollected"))
+            .hgetall(format!("{PREFIX}expired"));
+        let (waiting, expired): (HashMap<String, i64>, HashMap<String, u64>) =
+            self.query(&read).await?;
+        for (family, waiting) in waiting {
+            let expired = expired.get(&family).copied().unwrap_or_default();
+            let waiting = waiting.max(0).unsigned_abs();
+            census
+                .uncollected
+                .insert(family, Uncollected { waiting, expired });
+        }
+        Ok(())
+    }
+}

@@ -1,3 +1,0 @@
--- Starts the jobs that were offered to this node.
-
-queue.settle_offers(me)

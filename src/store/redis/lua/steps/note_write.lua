@@ -1,3 +1,0 @@
--- For a write that is no job, so that later reads still see its effect.
-
-sharing.note_write(args.scopes)

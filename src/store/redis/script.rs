@@ -1,0 +1,151 @@
+//! The script, what it is told and what it answers.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::job::{AttemptId, JobNumber, TicketKey, Time};
+
+/// Each file is a block, so that its own names stay its own.
+macro_rules! blocks {
+    ($($name:literal),*) => {
+        concat!($("do\n", include_str!(concat!("lua/", $name, ".lua")), "end\n"),*)
+    };
+}
+
+/// A Redis that is full refuses the script as a whole, unless it `may_overfill`. Promised work may.
+pub fn source(may_overfill: bool) -> String {
+    let flags = if may_overfill { " flags=allow-oom" } else { "" };
+    let (context, run) = (include_str!("lua/context.lua"), include_str!("lua/run.lua"));
+    let blocks = blocks!("nodes", "records", "queue", "loss", "membership");
+    format!("#!lua{flags}\n{context}{blocks}{run}")
+}
+
+#[derive(Default, Serialize)]
+pub struct Header {
+    pub node: String,
+    /// Rises with each call of the script.
+    pub serial: u64,
+    /// The last call that this node knows to have written something.
+    pub heard: u64,
+    pub now: u64,
+    /// The node must be granted no slot.
+    pub is_paused: bool,
+    pub spare_numbers: u64,
+    pub settings: Option<Settings>,
+    pub join: Option<Joining>,
+    pub tend: Option<Tending>,
+}
+
+#[derive(Serialize)]
+pub struct Settings {
+    pub concurrency: usize,
+    /// By route.
+    pub caps: BTreeMap<String, usize>,
+    /// Changes when a deadline may have.
+    pub digest: u32,
+}
+
+#[derive(Serialize)]
+pub struct Joining {
+    pub lease: u64,
+    pub counts_alone: bool,
+    pub was_cut_off: bool,
+    pub has_missed_writes: bool,
+    pub server: Option<u64>,
+    pub has_log: bool,
+    pub is_durable: bool,
+    /// The last call whose starts this node no longer remembers.
+    pub forgotten_through: u64,
+    /// When a node last joined. If Redis has forgotten that, it may have forgotten a witness.
+    pub last_join: u64,
+}
+
+#[derive(Serialize)]
+pub struct Tending {
+    pub takes_chores: bool,
+    pub is_resigning: bool,
+    pub finished_uploads: Vec<String>,
+    pub history_length: usize,
+    pub history_retention: u64,
+}
+
+#[derive(Deserialize)]
+pub struct Reply {
+    pub time: Time,
+    pub heard: u64,
+    /// For each transaction, `1` if it was made and `0` if not.
+    pub verdicts: String,
+    /// The real answers to the reads of each transaction that was not made.
+    pub answers: Vec<Vec<String>>,
+    pub jobs: Vec<FetchedJob>,
+    pub grants: Vec<(AttemptId, JobNumber)>,
+    /// The first spare number for jobs, and for tickets.
+    pub spare: Option<(u64, u64)>,
+    pub tend_at: Option<u64>,
+    pub joined: Option<Joined>,
+    pub tended: Option<Tended>,
+}
+
+#[derive(Deserialize)]
+pub struct FetchedJob {
+    pub number: JobNumber,
+    /// It has all its tickets.
+    pub is_whole: bool,
+    /// Names and values in turn. A value is empty if there is no such field.
+    pub fields: Vec<Bytes>,
+}
+
+#[derive(Deserialize)]
+pub struct Joined {
+    /// The last of this node's calls that wrote something, and its verdicts.
+    pub applied: u64,
+    pub verdicts: String,
+    pub has_lapsed: bool,
+    pub holdings: Holdings,
+    pub needs_migration: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Tended {
+    pub due: Vec<String>,
+    pub last_join: u64,
+    pub has_peers: bool,
+    /// Some of the work of a node that has lapsed or is resigning. None is left if it is empty.
+    pub abandoned: Option<Holdings>,
+}
+
+/// What Redis lists for a node.
+#[derive(Deserialize)]
+#[serde(from = "Listed")]
+pub struct Holdings {
+    pub node: String,
+    pub slots: Vec<(AttemptId, JobNumber)>,
+    pub visits: Vec<TicketKey>,
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    node: String,
+    /// Attempts and their slots in turn. A slot's text begins with its job's number.
+    slots: Vec<String>,
+    visits: Vec<String>,
+}
+
+impl From<Listed> for Holdings {
+    fn from(listed: Listed) -> Holdings {
+        let number = |text: &String| text.split(' ').next()?.parse().ok();
+        let slot = |it: &[String]| Some((AttemptId(number(&it[0])?), JobNumber(number(&it[1])?)));
+        let visits = listed.visits.iter().filter_map(number);
+        Holdings {
+            node: listed.node,
+            slots: listed.slots.chunks_exact(2).filter_map(slot).collect(),
+            visits: visits.map(TicketKey).collect(),
+        }
+    }
+}
+
+pub fn millis(time: Time) -> u64 {
+    time.0 / 1000
+}

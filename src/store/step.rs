@@ -1,0 +1,131 @@
+//! Runs a step in whichever store has its records.
+//!
+//! Redis may run a step's closure several times, and keeps only the last run. So the closure must
+//! change nothing but the ledger that it is given.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use tokio::sync::oneshot;
+
+use super::redis::RedisStore;
+use super::{Down, Effects, Ledger, Slot, Store};
+use crate::job::Time;
+
+/// Which store has a ticket or a job.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Backend {
+    Memory,
+    Redis,
+}
+
+/// What becomes of a step that finds the store down.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfDown {
+    Fail,
+    /// The same, and a store that is full counts as down.
+    FailIfFull,
+    /// The step is made once the store is back.
+    Wait,
+}
+
+/// A step's result. The step is made whether or not this is awaited, and at once if it is in memory.
+pub enum Step<T> {
+    Made(Option<T>),
+    Sent(oneshot::Receiver<Result<T, Down>>),
+}
+
+impl Store {
+    /// The store in which ids, tokens and job numbers are looked up.
+    pub(super) fn backend(&self) -> Backend {
+        match self.0.redis {
+            Some(_) => Backend::Redis,
+            None => Backend::Memory,
+        }
+    }
+
+    pub(super) fn redis_for(&self, backend: Backend) -> Option<&RedisStore> {
+        self.0.redis.as_ref().filter(|_| backend == Backend::Redis)
+    }
+
+    pub(super) fn step<T: Send + 'static>(
+        &self,
+        backend: Backend,
+        rule: impl Fn(&mut Ledger, Time) -> T + Send + 'static,
+    ) -> Step<T> {
+        self.step_then(backend, IfDown::Fail, rule, |_, result| result)
+    }
+
+    /// For a step that nobody waits for, and that must not be lost in an outage.
+    pub(super) fn post(&self, backend: Backend, rule: impl Fn(&mut Ledger, Time) + Send + 'static) {
+        drop(self.step_then(backend, IfDown::Wait, rule, |_, ()| ()));
+    }
+
+    /// `then` runs once the step has been made, before any task hears of it, and must take no step.
+    /// It can wrap the result in a guard, which cleans up if nobody is waiting any more.
+    pub(super) fn step_then<T: Send + 'static, U: Send + 'static>(
+        &self,
+        backend: Backend,
+        if_down: IfDown,
+        rule: impl Fn(&mut Ledger, Time) -> T + Send + 'static,
+        then: impl FnOnce(&Store, T) -> U + Send + 'static,
+    ) -> Step<U> {
+        match self.redis_for(backend) {
+            Some(redis) => Step::Sent(redis.submit(if_down, move |it, now| rule(it, now), then)),
+            None => {
+                Step::Made(Some(self.in_memory(|state, now| {
+                    then(self, rule(state.ledger.rules(), now))
+                })))
+            }
+        }
+    }
+
+    pub(super) fn now(&self) -> Time {
+        self.time_of(Instant::now())
+    }
+
+    /// Must be called in the order of the steps, so that no waiter misses a change.
+    pub(super) fn update_waiters(&self, effects: &Effects) -> Vec<Waker> {
+        if effects.woken.is_empty() && effects.watching.is_empty() {
+            return Vec::new();
+        }
+        let mut waiters = self.0.waiters.lock();
+        let wakers = waiters.take(&effects.woken);
+        for (topic, waiter) in &effects.watching {
+            waiters.watch(*topic, *waiter);
+        }
+        wakers
+    }
+
+    /// Does the rest of what a step has left to do. No lock may be held.
+    pub(super) fn act_on(&self, backend: Backend, effects: Effects, wakers: Vec<Waker>) {
+        wakers.into_iter().for_each(Waker::wake);
+        if effects.started.is_empty() && effects.ended.is_empty() {
+            return;
+        }
+        // There is no observer once the process is exiting, and nothing may be sent then.
+        if let Some(observer) = self.0.observer.get().and_then(|it| it.upgrade()) {
+            effects.ended.iter().for_each(|it| observer.ended(it));
+            for started in effects.started {
+                observer.clone().start(Slot::new(self, backend, started));
+            }
+        }
+    }
+}
+
+impl<T> Unpin for Step<T> {}
+
+impl<T> Future for Step<T> {
+    type Output = Result<T, Down>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.get_mut() {
+            Step::Made(result) => Poll::Ready(Ok(result.take().expect("a step is awaited once"))),
+            Step::Sent(reply) => {
+                let lost = Err(Down { is_in_doubt: true });
+                Pin::new(reply).poll(cx).map(|it| it.unwrap_or(lost))
+            }
+        }
+    }
+}

@@ -1,0 +1,447 @@
+//! One request's wait on its ticket.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::look::{Look, Looking};
+use super::step::{Backend, IfDown, Step};
+use super::{Answer, Down, Ledger, Stage, Status, Store, waiters};
+use crate::job::{
+    self, Clearance, FailureKind, HandOver, Id, JobNumber, Phase, TicketKey, Time, Topic, WaiterId,
+};
+use crate::message::{Chain, Message};
+
+/// A store that takes longer than this over an id counts as having refused it.
+const LONGEST_WRITE: Duration = Duration::from_secs(60);
+/// How long the end of a hold waits for a store that has gone silent. The gateway's clock is running.
+const LONGEST_LAST_LOOK: Duration = Duration::from_millis(500);
+
+/// Dropping it means that the client hung up.
+pub struct Visit {
+    store: Store,
+    backend: Backend,
+    ticket: TicketKey,
+    waiter: WaiterId,
+    state: State,
+    /// The ticket has, or may have, an id that its client has not been told.
+    is_untold: bool,
+    /// The client takes only the head of a response that has a body.
+    pub is_peek: bool,
+    /// False if the client must be held to the end, since an id would lead it nowhere.
+    pub may_get_id: bool,
+    pub(super) has_effects: bool,
+    pub(super) has_own_call: bool,
+}
+
+enum State {
+    /// The ticket must be looked at.
+    Stale,
+    /// Nothing has changed for as long as the waiter is listed.
+    Watching,
+    /// A look is on its way. It is kept here, so that a wait can be cancelled without losing it.
+    Looking(Box<Step<Look>>),
+    Seen(Box<Look>),
+    /// The store no longer counts this visit.
+    Over,
+}
+
+pub enum Promise {
+    Made(Id),
+    /// The result came first.
+    Answered(Answer),
+    /// The store will not take an id, but the result can still be waited for.
+    Refused,
+    /// The same, but a later process may run the job too.
+    InDoubt,
+}
+
+/// Tells the store that a result's last byte was written.
+pub struct Receipt {
+    store: Store,
+    backend: Backend,
+    job: JobNumber,
+    ticket: TicketKey,
+}
+
+impl Store {
+    /// Begins a visit to the ticket of `id`. A HEAD only peeks, unless the chain began with one.
+    pub async fn attend(&self, id: Id, is_head: bool) -> Result<Option<(Visit, Arc<Chain>)>, Down> {
+        self.attend_in(self.backend(), id, is_head).await
+    }
+
+    pub(super) fn attend_in(
+        &self,
+        backend: Backend,
+        id: Id,
+        is_head: bool,
+    ) -> Step<Option<(Visit, Arc<Chain>)>> {
+        let waiter = waiters::new_id();
+        let attend = move |ledger: &mut Ledger, now| {
+            let (key, chain) = ledger.attend(id, now)?;
+            let looking = Looking::new(waiter, is_head && chain.method != http::Method::HEAD);
+            Some((
+                key,
+                chain,
+                looking,
+                looking.at(ledger, key, HandOver::Impossible, now),
+            ))
+        };
+        self.step_then(backend, IfDown::Fail, attend, move |store, found| {
+            let (key, chain, looking, look) = found?;
+            Some((Visit::new(store, backend, key, looking, Some(look)), chain))
+        })
+    }
+}
+
+impl Visit {
+    pub(super) fn new(
+        store: &Store,
+        backend: Backend,
+        ticket: TicketKey,
+        looking: Looking,
+        look: Option<Look>,
+    ) -> Visit {
+        store
+            .redis_for(backend)
+            .inspect(|it| it.in_hand().begin_visit(ticket));
+        Visit {
+            store: store.clone(),
+            backend,
+            ticket,
+            waiter: looking.waiter,
+            is_untold: matches!(look, Some(Look::Naming | Look::Named(_))),
+            state: look.map_or(State::Stale, State::after),
+            is_peek: looking.is_peek,
+            may_get_id: true,
+            has_effects: true,
+            has_own_call: false,
+        }
+    }
+
+    /// Safe to cancel. `None` means that the process is stopping, and that the client should be sent on.
+    pub async fn answer(&mut self, how: HandOver) -> Option<Answer> {
+        if matches!(self.state, State::Watching) && self.store.phase() > Phase::Serving {
+            self.state = State::Stale;
+        }
+        loop {
+            if let State::Watching = self.state {
+                self.changed().await;
+            }
+            // Every held request pays for this future, so all but the wait is boxed.
+            if let Some(answer) = Box::pin(self.advance(how)).await {
+                return answer;
+            }
+        }
+    }
+
+    async fn changed(&mut self) {
+        let topic = Topic::Ticket(self.ticket);
+        poll_fn(|cx| {
+            self.store
+                .0
+                .waiters
+                .lock()
+                .poll(topic, self.waiter, cx.waker())
+        })
+        .await;
+        self.state = State::Stale;
+    }
+
+    /// Looks at the ticket once. `None` if there is nothing to tell the client yet.
+    async fn advance(&mut self, how: HandOver) -> Option<Option<Answer>> {
+        let (looking, key) = (self.looking(), self.ticket);
+        if let State::Stale | State::Over = self.state {
+            self.begin_look(move |ledger, now| looking.at(ledger, key, how, now));
+        }
+        if self.finish_look().await.is_err() {
+            return self.wait_without_store(false).await.map(Some);
+        }
+        if let Some(Look::Unread(unread)) = self.seen() {
+            // The copy is kept for a while, so the next look finds the body at hand.
+            let failure = self.store.load_response(unread.clone()).await.err();
+            self.state = State::Stale;
+            return failure.map(|it| Some(Answer::without_ticket(Err(it), self.has_effects)));
+        }
+        match self.take_seen()? {
+            Look::Answered(answer) => Some(Some(self.close_with(answer))),
+            Look::HandOver => Some(None),
+            Look::Gone => self.wait_without_store(true).await.map(Some),
+            _ => None,
+        }
+    }
+
+    /// The store is down, or has no ticket. A call that this node makes can still answer its sender.
+    async fn wait_without_store(&mut self, is_gone: bool) -> Option<Answer> {
+        let store = self.store.clone();
+        store
+            .0
+            .waiters
+            .lock()
+            .watch(Topic::Ticket(self.ticket), self.waiter);
+        let (handed, is_expected) = match store.redis_for(self.backend) {
+            Some(redis) => redis.in_hand().answer_for(self.ticket),
+            None => (None, false),
+        };
+        if handed.is_some() {
+            // The ticket must not leave the result for another request to pick up.
+            let key = self.ticket;
+            store.post(self.backend, move |ledger, now| {
+                drop(ledger.collect(key, false, now));
+            });
+            return handed;
+        }
+        if is_gone && !is_expected {
+            return Some(Answer::without_ticket(
+                Err(FailureKind::Lost.into()),
+                self.has_effects,
+            ));
+        }
+        tokio::select! {
+            () = self.changed() => {}
+            () = store.recovery() => {}
+        }
+        None
+    }
+
+    /// Gives the ticket an id, and returns once that may leave the process.
+    pub async fn promise(&mut self, chain: &Arc<Chain>) -> Promise {
+        let _ = self.finish_look().await;
+        match self.take_seen() {
+            Some(Look::Answered(answer)) => return Promise::Answered(self.close_with(answer)),
+            Some(Look::Named(id)) => {
+                (self.state, self.is_untold) = (State::Over, false);
+                return Promise::Made(id);
+            }
+            _ => {}
+        }
+        self.is_untold = true;
+        if let Ok(Some(id)) = timeout(LONGEST_WRITE, self.name(chain)).await {
+            self.is_untold = false;
+            return Promise::Made(id);
+        }
+        let key = self.ticket;
+        let withdrawn = self.store.step(self.backend, move |ledger, now| {
+            ledger.withdraw(key, now);
+            ledger.is_in_doubt(key)
+        });
+        match withdrawn.await {
+            Ok(true) => Promise::InDoubt,
+            Ok(false) | Err(_) => Promise::Refused,
+        }
+    }
+
+    async fn name(&mut self, chain: &Arc<Chain>) -> Option<Id> {
+        let (key, waiter) = (self.ticket, self.waiter);
+        if chain.route.limits.is_journaled() {
+            let request =
+                |state: &mut super::memory::State, _| state.ledger.tickets[&key].request.clone();
+            if let Some(request) = self.store.in_memory(request) {
+                self.store.stage(Message::Request(request)).await;
+            }
+        }
+        let mut promise = Some((chain.new_id(), chain.clone()));
+        loop {
+            let promise = promise.take();
+            let cleared = self.store.step(self.backend, move |ledger, _| {
+                if let Some((id, chain)) = promise.clone() {
+                    ledger.promise(key, id, chain);
+                }
+                let clearance = ledger.id_clearance(key);
+                if clearance == Clearance::Wait {
+                    ledger.watch(Topic::Ticket(key), waiter);
+                }
+                (clearance, ledger.tickets.get(&key).and_then(|it| it.id()))
+            });
+            match cleared.await.ok()? {
+                (Clearance::Wait, _) => self.changed().await,
+                (clearance, id) => return id.filter(|_| clearance == Clearance::Go),
+            }
+        }
+    }
+
+    /// Ends the visit with its answer if there is one. If not, the client must be told to come back.
+    /// A client that `comes_straight_back` is not kept waiting while a large body is read.
+    pub async fn end(&mut self, comes_straight_back: bool) -> Option<Answer> {
+        let (looking, key) = (self.looking(), self.ticket);
+        let last_look = async {
+            self.finish_look().await?;
+            if self.is_counted() {
+                self.begin_look(move |ledger, now| {
+                    looking.for_outcome(ledger, key, now).unwrap_or_else(|| {
+                        ledger.send_away(key, now);
+                        Look::SentAway
+                    })
+                });
+            }
+            self.finish_look().await
+        };
+        let _ = timeout(LONGEST_LAST_LOOK, last_look).await;
+        match self.seen() {
+            Some(Look::Answered(_)) => self.answer(HandOver::Impossible).await,
+            Some(Look::Unread(_)) if !comes_straight_back => {
+                self.answer(HandOver::Impossible).await
+            }
+            _ => {
+                self.send_away();
+                None
+            }
+        }
+    }
+
+    /// Ends the visit with no answer. The client must be told to come back.
+    pub fn send_away(&mut self) {
+        self.leave(true);
+    }
+
+    /// For a visit that the step which ended its call has ended too.
+    pub fn note_ended(&mut self) {
+        self.state = State::Over;
+    }
+
+    /// Returns when an id that was refused is worth asking for again.
+    pub fn recovery(&self) -> impl Future<Output = ()> + use<> {
+        let (store, backend) = (self.store.clone(), self.backend);
+        async move {
+            match backend == store.backend() {
+                true => store.recovery().await,
+                false => std::future::pending().await,
+            }
+        }
+    }
+
+    /// The status as this visit knows it, for when the store cannot be asked.
+    pub fn last_status(&self, chain: &Arc<Chain>) -> Status {
+        Status {
+            chain: chain.clone(),
+            job: JobNumber(0),
+            upstream: chain.route.limits.upstream,
+            stage: if self.has_own_call {
+                Stage::Running
+            } else {
+                Stage::Queued(0)
+            },
+            progress: None,
+            eta: None,
+            has_effects: self.has_effects,
+            created: chain.began,
+            started: None,
+        }
+    }
+
+    /// `None` if nothing depends on whether the answer arrives whole.
+    pub fn receipt(&self, answer: &Answer, chain: &Chain) -> Option<Receipt> {
+        let (job, ticket) = answer.receipt?;
+        let sets_cookie = (answer.outcome.as_deref()).is_ok_and(job::Response::sets_cookie);
+        // Only the memory store evicts, and for a plain read nothing else is worth a step.
+        let is_plain_read = chain.keeps_method() && !chain.is_navigation && !sets_cookie;
+        (self.backend == Backend::Memory || !is_plain_read).then(|| Receipt {
+            store: self.store.clone(),
+            backend: self.backend,
+            job,
+            ticket,
+        })
+    }
+
+    fn looking(&self) -> Looking {
+        Looking::new(self.waiter, self.is_peek)
+    }
+
+    fn begin_look(&mut self, look: impl Fn(&mut Ledger, Time) -> Look + Send + 'static) {
+        self.state = State::Looking(Box::new(self.store.step(self.backend, look)));
+    }
+
+    async fn finish_look(&mut self) -> Result<(), Down> {
+        if let State::Looking(step) = &mut self.state {
+            let look = step.await;
+            self.state = State::Stale;
+            self.state = State::after(look?);
+        }
+        Ok(())
+    }
+
+    fn seen(&self) -> Option<&Look> {
+        match &self.state {
+            State::Seen(look) => Some(look),
+            _ => None,
+        }
+    }
+
+    fn take_seen(&mut self) -> Option<Look> {
+        self.seen()?;
+        match std::mem::replace(&mut self.state, State::Stale) {
+            State::Seen(look) => Some(*look),
+            _ => None,
+        }
+    }
+
+    /// Whether the store may still count this visit as under way.
+    fn is_counted(&self) -> bool {
+        !matches!(self.state, State::Over)
+            && !matches!(
+                self.seen(),
+                Some(Look::Answered(_) | Look::SentAway | Look::Named(_))
+            )
+    }
+
+    fn close_with(&mut self, answer: Answer) -> Answer {
+        self.state = State::Over;
+        answer
+    }
+
+    fn leave(&mut self, will_return: bool) {
+        let (key, waiter) = (self.ticket, self.waiter);
+        let is_untold = std::mem::take(&mut self.is_untold);
+        let is_counted = self.is_counted();
+        self.state = State::Over;
+        if !is_counted && !is_untold {
+            return;
+        }
+        let leave = move |ledger: &mut Ledger, now| {
+            if is_untold {
+                ledger.withdraw(key, now);
+            }
+            match (is_counted, will_return) {
+                (true, true) => ledger.send_away(key, now),
+                (true, false) => ledger.hang_up(key, now),
+                (false, _) => {}
+            }
+        };
+        // A look that is still on its way would list the waiter again, so this comes after the step.
+        let forget =
+            move |store: &Store, ()| store.0.waiters.lock().forget(Topic::Ticket(key), waiter);
+        drop(
+            self.store
+                .step_then(self.backend, IfDown::Wait, leave, forget),
+        );
+    }
+}
+
+impl State {
+    fn after(look: Look) -> State {
+        match look {
+            Look::Waiting => State::Watching,
+            look => State::Seen(Box::new(look)),
+        }
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        self.leave(false);
+        if let Some(redis) = self.store.redis_for(self.backend) {
+            redis.in_hand().end_visit(self.ticket);
+        }
+    }
+}
+
+impl Receipt {
+    pub fn confirm(self) {
+        let (job, ticket) = (self.job, self.ticket);
+        (self.store).post(self.backend, move |ledger, now| {
+            ledger.delivered(job, ticket, now);
+        });
+    }
+}

@@ -1,0 +1,184 @@
+//! The real configs, requests and responses that the operations stand for.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::config::{Config, Overrides};
+use crate::front::{Routing, build_request};
+use crate::message::{Budget, Caller, Kept, Request, Response};
+
+pub const LEASE: Duration = Duration::from_secs(5);
+
+/// What a reload changes. Times are in seconds.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub concurrency: usize,
+    pub public_concurrency: usize,
+    pub max_queue: usize,
+    pub queue_timeout: u64,
+    pub timeout: u64,
+    pub result_ttl: u64,
+    pub cache_ttl: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum RouteName {
+    /// Callers are told apart.
+    Private,
+    /// Anyone may join anyone, and the route has a cap of its own.
+    Public,
+    /// Public and cached, on an upstream of its own. Its writes are sent again after a crash.
+    Cached,
+    Callback,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    Read,
+    FreshRead,
+    Write,
+    Keyed(u8),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ask {
+    pub route: RouteName,
+    pub kind: Kind,
+    pub path: u8,
+    pub caller: u8,
+    pub language: u8,
+    /// The client goes away before an answer's last byte.
+    pub drops_answer: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub sets_cookie: bool,
+    pub varies: bool,
+}
+
+impl Settings {
+    pub const FIRST: Settings = Settings {
+        concurrency: 3,
+        public_concurrency: 1,
+        max_queue: 3,
+        queue_timeout: 90,
+        timeout: 150,
+        result_ttl: 180,
+        cache_ttl: 100,
+    };
+
+    /// The test plays the upstreams itself, so nothing connects to these addresses.
+    pub fn config(self, store: &str) -> Config {
+        let Settings {
+            concurrency,
+            public_concurrency,
+            max_queue,
+            queue_timeout,
+            timeout,
+            result_ttl,
+            cache_ttl,
+        } = self;
+        let text = format!(
+            r#"{store}
+            upstream = "http://127.0.0.1:9000"
+            callback_base = "http://127.0.0.1:8080"
+            concurrency = {concurrency}
+            max_queue = {max_queue}
+            queue_timeout = "{queue_timeout}s"
+            timeout = "{timeout}s"
+            result_ttl = "{result_ttl}s"
+            idempotency = true
+            identity = ["header:Authorization"]
+
+            [[route]]
+            path = "/Private"
+
+            [[route]]
+            path = "/Public"
+            identity = []
+            concurrency = {public_concurrency}
+
+            [[route]]
+            path = "/Cached"
+            upstream = "http://127.0.0.1:9001"
+            identity = []
+            cache_ttl = "{cache_ttl}s"
+            rerun_interrupted = true
+
+            [[route]]
+            path = "/Callback"
+            [route.callback]
+            "#
+        );
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        Config::load(Some(file.path()), &Overrides::default()).unwrap()
+    }
+}
+
+impl Ask {
+    /// `client` tells plain writes apart, and `run` the reads of one process from those of the next.
+    pub fn request(
+        self,
+        config: &Config,
+        budget: &Budget,
+        client: usize,
+        run: usize,
+    ) -> Arc<Request> {
+        let path = format!("/{:?}/{}", self.route, self.path);
+        let read = || http::Request::get(format!("{path}?run={run}"));
+        let request = match self.kind {
+            Kind::Read => read(),
+            Kind::FreshRead => read().header("cache-control", "no-cache"),
+            Kind::Write => http::Request::post(format!("{path}?client={client}")),
+            Kind::Keyed(key) => {
+                http::Request::post(&path).header("idempotency-key", format!("key-{key}"))
+            }
+        };
+        let request = request
+            .header("host", "api.example")
+            .header("authorization", format!("caller-{}", self.caller))
+            .header("accept-language", ["en", "fr"][usize::from(self.language)]);
+        let (head, ()) = request.body(()).unwrap().into_parts();
+        let address = Ipv4Addr::new(192, 0, 2, self.caller).into();
+        let caller = Caller::of(address, &head.headers, &config.forwarding);
+        let routing = Routing::find(config, &head, &path, caller).ok();
+        let request =
+            routing.and_then(|it| build_request(budget, it, &head, Default::default()).ok());
+        request.expect("the request is sound")
+    }
+}
+
+impl Reply {
+    pub const PLAIN: Reply = Reply {
+        status: 200,
+        sets_cookie: false,
+        varies: false,
+    };
+
+    pub fn head(self) -> http::response::Parts {
+        let mut response = http::Response::builder().status(self.status);
+        if self.sets_cookie {
+            response = response.header("set-cookie", "session=1");
+        }
+        if self.varies {
+            response = response.header("vary", "accept-language");
+        }
+        response.body(()).unwrap().into_parts().0
+    }
+
+    pub fn response(self, budget: &Budget, body: String) -> Arc<Response> {
+        let response = Response::kept(budget, self.head(), Kept::Memory(body.into()));
+        response.unwrap().into()
+    }
+}
+
+/// A request as the upstream sees it.
+pub fn describe(request: &Request) -> String {
+    let head = request.head.to_parts();
+    let values = Vec::from_iter(head.headers.values().map(|it| it.to_str().unwrap()));
+    format!("{} {} {}", head.method, head.uri, values.join(" "))
+}
