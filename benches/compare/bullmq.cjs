@@ -28,7 +28,8 @@ async function work(originPort) {
 // Prints the jobs that were done, and the seconds that they took.
 async function submit(seconds) {
   const queue = new Queue("calls", { connection });
-  const events = new QueueEvents("calls", { connection });
+  // By default it listens from its first read, which may come after the first job has ended.
+  const events = new QueueEvents("calls", { connection, lastEventId: `${Date.now() - 1}-0` });
   await Promise.all([queue.waitUntilReady(), events.waitUntilReady()]);
   const start = performance.now();
   const elapsed = () => (performance.now() - start) / 1000;
