@@ -75,7 +75,7 @@ impl TicketBefore {
             stored,
             visitors,
             request: ticket.request.clone(),
-            timer: ticket.deadlines.due.map(|due| ("expiry", due)),
+            timer: ticket_timer(ticket),
         }
     }
 }
@@ -87,6 +87,10 @@ pub fn job_timer(job: &Job) -> Option<Timer> {
         if is_fixed { "expiry" } else { "deadlines" },
         job.deadlines.due?,
     ))
+}
+
+pub fn ticket_timer(ticket: &Ticket) -> Option<Timer> {
+    Some(("expiry", ticket.deadlines.due?))
 }
 
 pub fn history_state(job: &Job) -> Option<HistoryState> {

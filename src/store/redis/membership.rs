@@ -314,13 +314,13 @@ impl Link {
         match holdings.slots.is_empty() && holdings.visits.is_empty() {
             true if is_me => return Err(Fault::Closed),
             true => tracing::warn!(%node, "a node's lease has lapsed, and its jobs are recovered"),
-            false if is_me => {
-                self.chores
-                    .extend(take_back(holdings, node, Interruption::HandedBack));
+            false => {
+                let how = match is_me {
+                    true => Interruption::HandedBack,
+                    false => Interruption::Crashed,
+                };
+                self.chores.extend(take_back(holdings, node, how));
             }
-            false => self
-                .chores
-                .extend(take_back(holdings, node, Interruption::Crashed)),
         }
         self.tend_by(Time(0));
         Ok(())

@@ -8,7 +8,7 @@ use super::Changes;
 use crate::job::{self, Item, JobNumber, Join, TicketKey, Time, Topic};
 use crate::message::Message;
 use crate::store::Effects;
-use crate::store::redis::before::{JobBefore, Timer, history_state, job_timer};
+use crate::store::redis::before::{JobBefore, Timer, history_state, job_timer, ticket_timer};
 use crate::store::redis::cache::StoredJob;
 use crate::store::redis::command::{Key, command};
 use crate::store::redis::membership::Start;
@@ -22,7 +22,7 @@ impl Changes<'_> {
         }
         let node = self.tables.node;
         for (key, before) in std::mem::take(&mut self.tables.tickets) {
-            let ticket = tickets.get(&key);
+            let ticket = tickets.get(&key).map(Box::as_ref);
             let job = ticket.map(|it| it.job);
             if job != before.job {
                 before
@@ -40,7 +40,7 @@ impl Changes<'_> {
                     .writes
                     .push(command![verb, Key("visits:", node), key]);
             }
-            let timer = ticket.and_then(|it| Some(("expiry", it.deadlines.due?)));
+            let timer = ticket.and_then(ticket_timer);
             self.reschedule(Item::Ticket(key), before.timer, timer);
             self.hold(before.request.map(Message::Request), -1);
             self.hold(
@@ -77,17 +77,14 @@ impl Changes<'_> {
             .copied()
             .collect();
         for number in all {
-            let (job, stored) = (jobs.get(&number), self.tables.jobs.remove(&number));
+            let job = jobs.get(&number).map(Box::as_ref);
+            let stored = self.tables.jobs.remove(&number);
             let (is_new, before) = (stored.is_none(), stored.unwrap_or_default());
             let is_removed = job.is_none() && before.unclaimed.is_none() && before.is_sound;
             if job.is_some() || is_removed {
-                self.reschedule(
-                    Item::Job(number),
-                    before.timer,
-                    job.and_then(|it| job_timer(it)),
-                );
-                self.compare_messages(number, job.map(|it| &**it), &before, now);
-                self.update_history(number, job.map(|it| &**it), &before, is_new);
+                self.reschedule(Item::Job(number), before.timer, job.and_then(job_timer));
+                self.compare_messages(number, job, &before, now);
+                self.update_history(number, job, &before, is_new);
             }
             if let Some(job) = job {
                 let is_started = job.is_running() && job.attempt != before.attempt;

@@ -26,8 +26,6 @@ const MOST_FIELDS: usize = 1000;
 pub struct Commit {
     pub packed: Vec<u8>,
     pub reads: Vec<Command>,
-    /// The run lacked something, so the transaction only asks for that.
-    pub is_incomplete: bool,
     pub has_writes: bool,
     /// A body that the step refers to is not whole in Redis, so the step cannot be made.
     pub lacks_body: bool,
@@ -107,10 +105,14 @@ impl Changes<'_> {
         }
         self.assume_versions();
         self.reserve_numbers();
-        let (tables, commit) = (&mut *self.tables, &mut self.commit);
-        commit.is_incomplete = tables.reads.iter().any(|(_, assumed)| assumed.is_none());
+        // If the run lacked something, the transaction only asks for that.
+        let is_complete = self
+            .tables
+            .reads
+            .iter()
+            .all(|(_, assumed)| assumed.is_some());
         let mut writes = Vec::new();
-        if !commit.is_incomplete && !commit.lacks_body {
+        if is_complete && !self.commit.lacks_body {
             writes = self.write_jobs(&version);
             // Names are unlisted before any is listed, and jobs are written before they are queued.
             writes.append(&mut self.tables.writes);
