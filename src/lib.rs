@@ -14,6 +14,7 @@ mod job;
 mod message;
 mod metrics;
 mod server;
+mod splice;
 mod store;
 mod tls;
 mod upstream;

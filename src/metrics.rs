@@ -24,6 +24,8 @@ pub struct Metrics {
     pub connections: IntGauge,
     pub admitted: IntCounter,
     pub holds: IntCounter,
+    pub redirects_followed: IntCounter,
+    pub irregular_responses: IntCounter,
     hang_ups: IntCounter,
     registry: Registry,
     /// Finding a series by its labels takes a lock, so each route's are found once.
@@ -131,6 +133,14 @@ impl Metrics {
                 "Requests that were given a job, new or shared.",
             ),
             holds: counter("longhold_holds_total", "Holds that have begun."),
+            redirects_followed: counter(
+                "longhold_upstream_redirects_total",
+                "307 and 308 responses that were followed in a client's place.",
+            ),
+            irregular_responses: counter(
+                "longhold_irregular_responses_total",
+                "Upstream responses that were carried although their head breaks HTTP's rules.",
+            ),
             hang_ups: counter(
                 "longhold_hang_ups_total",
                 "Requests whose client left while they waited for a result.",

@@ -20,14 +20,23 @@ static RUNS: AtomicU32 = AtomicU32::new(0);
 
 pub struct Load<'a> {
     pub path: &'a str,
+    /// The body of each request, which makes it a POST.
+    pub upload: Option<&'a str>,
+    /// The body of each response.
     pub body: &'a [u8],
     pub connections: u64,
 }
 
 pub const QUICK: Load = Load {
     path: "/quick",
+    upload: None,
     body: quick_origin::BODY.as_bytes(),
     connections: 64,
+};
+
+pub const QUICK_POST: Load = Load {
+    upload: Some(r#"{"customer":"c_1042","amount":1999,"currency":"EUR","note":"order 7"}"#),
+    ..QUICK
 };
 
 pub struct Outcome {
@@ -77,12 +86,22 @@ impl Load<'_> {
     /// wrk runs on this thread's core, since it inherits the affinity.
     async fn wrk(&self, proxy: &Server, seconds: u64) -> Result<[u64; 4]> {
         let run = RUNS.fetch_add(1, Ordering::Relaxed);
+        let (method, rest) = match self.upload {
+            None => ("GET", format!("{HEADERS}\r\n")),
+            Some(body) => {
+                let length = format!("Content-Length: {}", body.len());
+                (
+                    "POST",
+                    format!("{HEADERS}Content-Type: application/json\r\n{length}\r\n\r\n{body}"),
+                )
+            }
+        };
         let output = tokio::process::Command::new(program("wrk")?)
             .args(["--threads", "1", "--timeout", "10s", "--script", SCRIPT])
             .args(["--connections", &self.connections.to_string()])
             .args(["--duration", &format!("{seconds}s")])
             .arg(format!("http://{}", proxy.address))
-            .args(["--", &format!("{}?id={run}-", self.path), HEADERS])
+            .args(["--", &format!("{method} {}?id={run}-", self.path), &rest])
             .kill_on_drop(true)
             .output()
             .await?;

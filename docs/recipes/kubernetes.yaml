@@ -97,6 +97,8 @@ metadata:
   annotations:
     nginx.org/proxy-read-timeout: 60s
     nginx.org/client-max-body-size: 100m
+    nginx.org/proxy-buffer-size: 32k
+    nginx.org/proxy-buffers: 8 32k
     nginx.org/websocket-services: longhold
     # Otherwise nginx sends a PUT or DELETE to the other pod when one dies, and logs URLs with ids.
     # The controller needs -enable-snippets, and rejects this Ingress without it.

@@ -5,7 +5,7 @@ use http::header::{COOKIE, SET_COOKIE};
 use http::{HeaderMap, HeaderValue, Uri, Version};
 
 use super::input;
-use crate::front::deliver::keep_meaning;
+use crate::message::references::keep_meaning;
 use crate::message::{Arrival, Caller, Head};
 
 type Pair<'a> = (&'a [u8], &'a [u8]);
@@ -67,7 +67,11 @@ fn pairs(header: &HeaderValue) -> impl Iterator<Item = Pair<'_>> {
 
 fn a_cookie_keeps_its_path(target: &Uri, sent: HeaderValue) {
     let mut fields = HeaderMap::from_iter([(SET_COOKIE, sent.clone())]);
-    keep_meaning(&mut fields, &input::chain(input::route("site"), target));
+    keep_meaning(
+        &mut fields,
+        &input::route("site").public_prefix,
+        &target.to_string(),
+    );
     let before = stored(&sent, target.path());
     let after = stored(&fields[SET_COOKIE], "/pending/id");
     assert_eq!(after.0, before.0);

@@ -24,7 +24,7 @@ fn a_referer_ends_before_an_id_wherever_that_stands() {
     for start in [
         &b"/login?next=%2Fpage%3F_longhold%3D"[..],
         b"/page#_longhold=",
-        b"/caf\xe9?_longhold=",
+        b"/caf\xe9?next=%3F_longhold%3D",
     ] {
         let sent = [b"Referer: ", start, id.as_bytes(), b".1"].concat();
         assert_eq!(forwarded(&sent)["referer"], start);

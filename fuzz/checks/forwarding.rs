@@ -118,8 +118,7 @@ fn only_the_documented_headers_change(head: Parts) {
             || options
                 .iter()
                 .any(|it| it.eq_ignore_ascii_case(name.as_ref()))
-            || name == "expect"
-            || (name == "content-length" && sent.contains_key("transfer-encoding"));
+            || name == "expect";
         match name.as_str() {
             "host" | "x-forwarded-for" => {}
             "x-forwarded-host" | "x-forwarded-proto" if is_dropped => {}

@@ -6,9 +6,9 @@ use http::{HeaderMap, Uri};
 use memchr::memmem;
 
 use super::input::{self, CONFIG};
-use crate::front::deliver::keep_meaning;
 use crate::front::links::{self, Link, LinkKind, Urls, Wait};
 use crate::job::Id;
+use crate::message::references::keep_meaning;
 use crate::message::url;
 
 const DIGITS: &str = "5ec2e7d1a0b94c6f83725ec0ffee1234";
@@ -78,7 +78,7 @@ fn hops_lead_back(target: &Uri, hop: u32) {
         let (id, kind) = (Some(id), LinkKind::Wait(wait));
         assert_eq!(link, Some(Link { id, kind }), "{location}");
     }
-    let original = url::on_origin("", &urls.chain.target);
+    let original = url::public(&Default::default(), &urls.chain.target);
     assert_eq!(
         links::without_hop(&urls.same_hop(hop)),
         links::without_hop(&original)
@@ -91,9 +91,13 @@ fn a_location_stays_on_the_site(target: &Uri, reference: &[u8]) {
     };
     for (route, origin) in [("site", ""), ("prefixed", "https://site.test")] {
         let mut fields = HeaderMap::from_iter([(LOCATION, sent.clone())]);
-        keep_meaning(&mut fields, &input::chain(input::route(route), target));
+        keep_meaning(
+            &mut fields,
+            &input::route(route).public_prefix,
+            &target.to_string(),
+        );
         if fields[LOCATION] != sent {
-            let location = str::from_utf8(fields[LOCATION].as_bytes()).unwrap();
+            let location = &*String::from_utf8_lossy(fields[LOCATION].as_bytes());
             let rest = location.strip_prefix(origin).unwrap();
             assert!(rest.starts_with('/'), "{location:?}");
             assert!(!origin.is_empty() || is_path(rest), "{location:?}");

@@ -10,7 +10,7 @@ use crate::config::{Config, Overrides, Route};
 use crate::front::forward;
 use crate::front::forwarding_headers::Peer;
 use crate::job::Time;
-use crate::message::Chain;
+use crate::message::{Chain, escape};
 
 pub const PEER: &str = "10.0.0.1";
 
@@ -85,7 +85,7 @@ pub fn headers(mut data: &[u8]) -> (HeaderMap, &[u8]) {
 }
 
 pub fn value(text: &[u8]) -> Option<HeaderValue> {
-    HeaderValue::from_bytes(text.trim_ascii()).ok()
+    escape::header_value(text.trim_ascii())
 }
 
 pub fn head(uri: Uri, headers: HeaderMap) -> Parts {
@@ -96,7 +96,9 @@ pub fn head(uri: Uri, headers: HeaderMap) -> Parts {
 
 /// A target that is a path.
 pub fn target(text: &[u8]) -> Option<Uri> {
-    Uri::try_from(text).ok().filter(|_| text.starts_with(b"/"))
+    Uri::try_from(escape::target(text))
+        .ok()
+        .filter(|_| text.starts_with(b"/"))
 }
 
 /// The request as the upstream gets it.

@@ -42,6 +42,8 @@ pub fn describe(config: &Config) -> Result<String, Box<dyn Error>> {
     ];
     lines.push(table("  ", heading.map(String::from).into(), routes));
 
+    lines.extend(describe_tls(config));
+
     let with_jobs = config
         .routes
         .iter()
@@ -89,6 +91,33 @@ fn describe_client_address(forwarding: &Forwarding) -> String {
             forwarding.header_name()
         ),
     }
+}
+
+/// One line for each upstream that has TLS settings of its own.
+fn describe_tls(config: &Config) -> Vec<String> {
+    let mut lines = Vec::new();
+    for upstream in config.routes.iter().map(|it| &it.upstream) {
+        let tls = &upstream.tls;
+        let settings = [
+            match tls.extra_roots.len() {
+                0 => None,
+                1 => Some("trusts 1 more certificate".into()),
+                count => Some(format!("trusts {count} more certificates")),
+            },
+            (tls.identity.is_some()).then(|| "shows a client certificate".into()),
+            (tls.is_legacy)
+                .then(|| "allows the old TLS 1.2 suites, and a close with no close_notify".into()),
+        ];
+        let settings = Vec::from_iter(settings.into_iter().flatten());
+        let line = format!("  {}: {}", upstream.origin, settings.join("; "));
+        if !settings.is_empty() && !lines.contains(&line) {
+            lines.push(line);
+        }
+    }
+    if !lines.is_empty() {
+        lines.splice(..0, [String::new(), "TLS towards upstreams:".into()]);
+    }
+    lines
 }
 
 fn route_row(config: &Config, route: &Route) -> Vec<String> {

@@ -11,6 +11,7 @@ use http::{HeaderName, HeaderValue, Method};
 use super::file::Value;
 use super::source::Section;
 use super::values;
+use crate::message::{escape, url};
 
 /// The default matches every request.
 #[derive(Clone, Debug, Default)]
@@ -96,11 +97,17 @@ impl fmt::Display for Matcher {
 
 /// The path as servers commonly read it, so that another spelling does not get past a route.
 pub fn normal_path(path: &str) -> Cow<'_, str> {
-    let odd = |pair: &[u8]| matches!(pair, [_, b'%' | b';' | b'\\'] | b"//" | b"/.");
+    let odd = |pair: &[u8]| {
+        matches!(
+            pair,
+            [_, b'%' | b';' | b'\\' | escape::LEAD] | b"//" | b"/."
+        )
+    };
     if !path.as_bytes().windows(2).any(odd) {
         return Cow::Borrowed(path);
     }
-    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    let decoded = url::decoded(path);
+    let decoded = String::from_utf8_lossy(&decoded);
     let mut segments = Vec::new();
     for segment in decoded.split(['/', '\\']) {
         match segment.split(';').next().unwrap_or_default() {
@@ -121,12 +128,13 @@ fn unquoted(value: &[u8]) -> &[u8] {
 }
 
 fn is_host(wanted: &Authority, header: Option<&HeaderValue>) -> bool {
-    let sent = header.and_then(|value| Authority::try_from(value.as_bytes()).ok());
-    sent.is_some_and(|sent| {
-        let name = sent.host().trim_end_matches('.');
-        name.eq_ignore_ascii_case(wanted.host())
-            && (wanted.port().is_none() || wanted.port() == sent.port())
-    })
+    let Some(sent) = header.map(|it| String::from_utf8_lossy(it.as_bytes())) else {
+        return false;
+    };
+    let ((name, port), (wanted_name, wanted_port)) =
+        (url::split_port(&sent), url::split_port(wanted.as_str()));
+    name.trim_end_matches('.').eq_ignore_ascii_case(wanted_name)
+        && (wanted_port.is_none() || wanted_port == port)
 }
 
 fn path_prefix(value: &Value) -> Result<String, String> {

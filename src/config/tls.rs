@@ -38,7 +38,10 @@ pub(super) fn read(top: &Section) -> Option<Arc<CertifiedKey>> {
     certified.map(Arc::new).map_err(refuse).ok()
 }
 
-fn private_key(section: &Section, value: &Value) -> Result<PrivateKeyDer<'static>, String> {
+pub(super) fn private_key(
+    section: &Section,
+    value: &Value,
+) -> Result<PrivateKeyDer<'static>, String> {
     values::pem_file(section, value, |text| {
         PrivateKeyDer::from_pem_slice(text).map_err(|error| match error {
             pem::Error::NoItemsFound => {

@@ -3,11 +3,18 @@
 use std::fmt;
 
 use http::HeaderValue;
-use rustls::pki_types::CertificateDer;
 
 use super::file::Value;
 use super::source::Section;
-use super::values;
+use super::{tls, values};
+use crate::tls::{Identity, Settings};
+
+const TLS_KEYS: [&str; 4] = [
+    "upstream_ca",
+    "upstream_cert",
+    "upstream_key",
+    "upstream_legacy_tls",
+];
 
 #[derive(Clone, Debug)]
 pub struct Upstream {
@@ -20,18 +27,32 @@ pub struct Upstream {
     pub host_header: HeaderValue,
     /// Goes before every request's path. It has no trailing slash, and may be empty.
     pub base_path: String,
-    /// Trusted besides the system's roots.
-    pub extra_roots: Vec<CertificateDer<'static>>,
+    pub tls: Settings,
 }
 
 impl Upstream {
     pub(super) fn read(section: &Section) -> Option<Upstream> {
         let extra_roots = section.get("upstream_ca", |value| values::certificates(section, value));
-        let upstream = section.get("upstream", Upstream::parse)?;
-        Some(Upstream {
+        let tls = Settings {
             extra_roots: extra_roots.unwrap_or_default(),
-            ..upstream
-        })
+            identity: identity(section),
+            is_legacy: (section.get("upstream_legacy_tls", values::boolean)).unwrap_or(false),
+        };
+        let upstream = section.get("upstream", Upstream::parse)?;
+        if upstream.is_https {
+            return Some(Upstream { tls, ..upstream });
+        }
+        // At the top level they may be meant for the routes' upstreams.
+        for key in TLS_KEYS
+            .iter()
+            .filter(|it| section.is_route() && section.has_own(it))
+        {
+            section.warn(
+                key,
+                format!("`{key}` has no effect, since `upstream` is http://"),
+            );
+        }
+        Some(upstream)
     }
 
     fn parse(value: &Value) -> Result<Upstream, String> {
@@ -50,22 +71,27 @@ impl Upstream {
                 host_header: origin.split_once("://")?.1.parse().ok()?,
                 origin,
                 base_path,
-                extra_roots: Vec::new(),
+                tls: Settings::default(),
             })
         })
     }
+}
 
-    /// What follows this upstream's own address in `url`, if that is where it points.
-    pub fn strip_origin<'a>(&self, url: &'a str) -> Option<&'a str> {
-        let (scheme, rest) = url.split_once("//")?;
-        let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        let scheme = match scheme {
-            "" => self.origin.split_once("//")?.0,
-            written => written,
-        };
-        let address = format!("{scheme}//{authority}").parse().ok()?;
-        (values::origin_of(&address) == self.origin).then_some(rest)
+fn identity(section: &Section) -> Option<Identity> {
+    let (cert, key) = ("upstream_cert", "upstream_key");
+    let chain = section.get(cert, |value| values::certificates(section, value));
+    let secret = section.get(key, |value| tls::private_key(section, value));
+    for (one, other) in [(cert, key), (key, cert)] {
+        if section.has(one) && !section.has(other) {
+            section.fault(
+                one,
+                format!("`{one}` needs `{other}`, the name of a PEM file"),
+            );
+        }
     }
+    let identity = Identity::new(chain?, &secret?);
+    let refuse = |cause| section.fault(key, cause);
+    identity.map_err(refuse).ok()
 }
 
 impl fmt::Display for Upstream {

@@ -273,9 +273,8 @@ pub fn certificates(section: &Section, value: &Value) -> Parsed<Vec<CertificateD
     pem_file(section, value, |text| {
         let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text).collect();
         let found = found.map_err(|_| "it is not valid PEM")?;
-        for certificate in &found {
-            let added = rustls::RootCertStore::empty().add(certificate.clone());
-            added.map_err(|cause| cause.to_string())?;
+        if !found.iter().all(|it| crate::tls::is_certificate(it)) {
+            return Err("it holds a certificate that is damaged".into());
         }
         (Some(found).filter(|it| !it.is_empty())).ok_or("it holds no PEM certificate".into())
     })

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use http::request::Parts;
-
 use super::{Call, Engine};
 use crate::job::{Deliverable, Refusal, Work};
 use crate::message::{Body, Request};
@@ -14,17 +12,15 @@ use crate::store::{AdmitOptions, Observer, Slot, Visit};
 pub struct DirectCall(Option<Call>);
 
 impl Engine {
-    /// `parts` is the request's head once more, which saves unpacking it if it is sent at once.
     pub async fn admit(
         self: &Arc<Self>,
         request: &Arc<Request>,
-        parts: Box<Parts>,
         options: AdmitOptions,
     ) -> Result<(Visit, DirectCall), Refusal> {
         let (visit, slot) = self.store.admit(request, options).await?;
         let may_run_here =
             request.route.work() == Work::Call && !slot.as_ref().is_some_and(Slot::must_prepare);
-        let call = DirectCall(slot.map(|slot| Call::new(self, slot, Some(parts))));
+        let call = DirectCall(slot.map(|slot| Call::new(self, slot)));
         Ok((visit, if may_run_here { call } else { DirectCall(None) }))
     }
 

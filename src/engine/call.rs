@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::TryFutureExt;
-use http::request::Parts;
 
 use super::Engine;
 use super::fetch::{Fetched, fetch};
@@ -23,19 +22,18 @@ pub struct Call {
 }
 
 enum Stage {
-    /// With the request's head, if its client's task still has that unpacked.
-    Unsent(Option<Box<Parts>>),
+    Unsent,
     /// With when the call began.
     Fetching(Fetching, Instant),
     Fetched(Result<Fetched, Failure>),
 }
 
 impl Call {
-    pub fn new(engine: &Arc<Engine>, slot: Slot, parts: Option<Box<Parts>>) -> Call {
+    pub fn new(engine: &Arc<Engine>, slot: Slot) -> Call {
         Call {
             engine: engine.clone(),
             slot,
-            stage: Stage::Unsent(parts),
+            stage: Stage::Unsent,
         }
     }
 
@@ -59,7 +57,7 @@ impl Call {
             return None;
         }
         let permit = self.slot.finish_alone(visit).await?;
-        match std::mem::replace(&mut self.stage, Stage::Unsent(None)) {
+        match std::mem::replace(&mut self.stage, Stage::Unsent) {
             Stage::Fetched(Ok(Fetched::Whole(head, body))) => {
                 Some(permit.allow(http::Response::from_parts(head, body.into_body())))
             }
@@ -71,13 +69,13 @@ impl Call {
     pub fn detach(self) {
         match self.stage {
             Stage::Fetched(fetched) => finish(&self.engine, self.slot, fetched),
-            Stage::Unsent(_) | Stage::Fetching(..) => drop(tokio::spawn(self.run())),
+            Stage::Unsent | Stage::Fetching(..) => drop(tokio::spawn(self.run())),
         }
     }
 
     pub async fn run(mut self) {
         let (job, timeout) = (self.slot.job.clone(), self.slot.request.route.timeout);
-        if let Stage::Unsent(_) = self.stage {
+        if let Stage::Unsent = self.stage {
             let Some(slot) = Box::pin(self.slot.prepare()).await else {
                 return;
             };
@@ -98,7 +96,7 @@ impl Call {
     }
 
     fn begin(&mut self) {
-        let Stage::Unsent(parts) = &mut self.stage else {
+        let Stage::Unsent = self.stage else {
             return;
         };
         self.slot.note_sent();
@@ -107,13 +105,7 @@ impl Call {
         {
             None => {
                 let tokens = self.slot.tokens.clone();
-                Box::pin(fetch(
-                    self.engine.clone(),
-                    job,
-                    request,
-                    tokens,
-                    parts.take(),
-                ))
+                Box::pin(fetch(self.engine.clone(), job, request, tokens))
             }
             Some(batches) => match batches.upgrade() {
                 Some(batches) => Box::pin(

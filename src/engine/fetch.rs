@@ -12,15 +12,15 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::stream::Joined;
-use super::{Engine, WriteInFlight};
+use super::{Engine, WriteInFlight, redirect};
 use crate::config::Callback;
 use crate::job::{self, Failure, FailureKind, Offer, RETURN_GRACE, StreamReason, Tokens};
 use crate::message::{
-    self, Body, Head, IN_MEMORY_LIMIT, Kept, Priority, Request, Response, Spool, headers, place,
+    self, Body, IN_MEMORY_LIMIT, Kept, Priority, Request, Response, Spool, headers, place,
     tell_tokens,
 };
 use crate::store::{AttemptWatcher, RunningJob};
-use crate::upstream::{Download, Reuse, SendError};
+use crate::upstream::{Download, Reuse, SamePath};
 
 pub enum Fetched {
     Whole(Parts, Kept),
@@ -59,35 +59,36 @@ pub async fn fetch(
     job: RunningJob,
     request: Arc<Request>,
     tokens: Option<Arc<Tokens>>,
-    parts: Option<Box<http::request::Parts>>,
 ) -> Result<Fetched, Failure> {
     let (route, is_late) = (&request.route, engine.is_draining());
-    let mut parts = parts.unwrap_or_else(|| request.head.to_parts().into());
-    let (mut body, mut told_head) = (None, None);
+    let mut told = None;
     if route.hook_url.is_some() || route.callback.is_some() {
-        body = Box::pin(tell_tokens(
-            &engine.budget,
-            &request,
-            tokens.as_deref(),
-            &mut parts,
-        ))
-        .await?;
-        told_head = Some(Box::new(Head::of(&parts)));
+        told = Some(Box::pin(tell_tokens(&engine.budget, &request, tokens.as_deref())).await?);
     }
-    let is_repeatable = matches!(parts.method, Method::GET | Method::HEAD)
+    let sent = told.as_ref().map_or(&request.head, |it| &it.head);
+    let body = || match told.as_ref().and_then(|it| it.body.clone()) {
+        Some(edited) => Body::Whole(edited),
+        None => request.body.read(),
+    };
+    let is_repeatable = matches!(sent.method, Method::GET | Method::HEAD)
         && job::Request::claim(&request).is_repeatable()
         && request.body.len() == 0;
-    let reuse = match is_repeatable {
-        true => Reuse::Repeatable(told_head.as_deref().unwrap_or(&request.head)),
-        false => Reuse::Once,
+    let reuse = if is_repeatable {
+        Reuse::Repeatable
+    } else {
+        Reuse::Once
     };
-    let body = body.unwrap_or_else(|| request.body.read());
-    let sent = engine.upstreams.send(route, parts, body, reuse);
-    let (head, rest) = match sent.await {
-        Ok(response) => response.into_parts(),
-        Err(SendError::Upstream(failure)) => return Err(failure),
-        Err(SendError::Upload(fault)) => return Err(FailureKind::Broken.because(fault)),
-    };
+    let (head, rest) = match engine.upstreams.send(route, sent, body(), reuse).await? {
+        response if response.extensions().get::<SamePath>().is_none() => response,
+        response => {
+            Box::pin(redirect::follow(
+                &engine, &job, &request, sent, body, response,
+            ))
+            .await?
+        }
+    }
+    .into_parts();
+    drop(told);
     if head.status == StatusCode::SWITCHING_PROTOCOLS {
         return Err(FailureKind::Broken.because("it switched protocols unasked"));
     }

@@ -3,6 +3,7 @@
 mod admit;
 mod call;
 mod fetch;
+mod redirect;
 mod report;
 mod stream;
 
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use http::HeaderMap;
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
@@ -19,10 +21,10 @@ pub use stream::WriteInFlight;
 
 use crate::config::{Config, Route};
 use crate::job::{Claim, Failure, FailureKind, Phase};
-use crate::message::{Body, Budget, Kept, Request};
+use crate::message::{Body, Budget, Head, Kept, Request};
 use crate::metrics::Metrics;
 use crate::store::{Observer, Report, RunningJob, Slot, Store};
-use crate::upstream::{Download, Reuse, SendError, Upstreams};
+use crate::upstream::{Download, Handshakes, Reservation, Reuse, SendError, Upstreams};
 use call::Call;
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
@@ -50,11 +52,12 @@ pub type BatchRun =
 
 impl Engine {
     pub fn start(config: &Config, budget: &Budget, store: Store) -> io::Result<Arc<Engine>> {
+        let metrics = Metrics::new();
         let engine = Arc::new(Engine {
             budget: budget.clone(),
-            metrics: Metrics::new(),
             store,
-            upstreams: Upstreams::default(),
+            upstreams: Upstreams::new(metrics.irregular_responses.clone()),
+            metrics,
             batches: OnceLock::new(),
             threads: vec![Handle::current()].into(),
             turn: AtomicUsize::new(0),
@@ -92,7 +95,7 @@ impl Engine {
     pub async fn pass(
         &self,
         route: &Route,
-        head: Box<http::request::Parts>,
+        head: &Head,
         body: Body,
         reuse: Reuse<'_>,
     ) -> Result<http::Response<Download>, SendError> {
@@ -101,6 +104,16 @@ impl Engine {
             tokio::time::timeout(route.timeout, self.upstreams.send(route, head, body, reuse));
         sent.await
             .unwrap_or(Err(Failure::from(FailureKind::TimedOut).into()))
+    }
+
+    /// Sets aside the connection on which a client's login has begun, for the job that `request` will be.
+    pub fn reserve_login(
+        &self,
+        route: &Route,
+        request: &mut HeaderMap,
+        handshakes: &Handshakes,
+    ) -> Reservation {
+        self.upstreams.reserve(route, request, handshakes)
     }
 
     /// For a write that is no job, so that later reads still see its effect.
@@ -135,10 +148,11 @@ impl Observer for Engine {
     fn start(self: Arc<Self>, slot: Slot) {
         let threads = self.threads.read();
         let thread = &threads[self.turn.fetch_add(1, Ordering::Relaxed) % threads.len()];
-        thread.spawn(Call::new(&self, slot, None).run());
+        thread.spawn(Call::new(&self, slot).run());
     }
 
     fn ended(&self, report: &Report) {
+        self.upstreams.release(&report.request.head);
         report::job_ended(&self.metrics, report);
     }
 }

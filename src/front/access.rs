@@ -35,7 +35,7 @@ struct Counted(Body, Box<Line>);
 impl Line {
     pub fn begin<B>(request: &Request<B>, peer: IpAddr, config: &Config) -> Box<Line> {
         let shown = |text: &str| {
-            let text = url::without_ids(text);
+            let text = url::for_log(text);
             text[..text.floor_char_boundary(LONGEST_TEXT)].into()
         };
         let caller = Caller::of(peer, request.headers(), &config.forwarding);

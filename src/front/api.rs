@@ -41,7 +41,8 @@ pub fn serve(
     let wants_html =
         action == Action::View || (action == Action::Cancel && browser::is_navigation(&head));
     let (prefer, owned) = (Prefer::of(&head.headers), (front.clone(), cors.clone()));
-    after_discarding_body(front, body, LARGEST_BODY, cors, async move {
+    let method = head.method.clone();
+    after_discarding_body(front, &method, body, LARGEST_BODY, cors, async move {
         let (front, cors) = owned;
         let found = match id {
             Some(id) => status_now(&front, id).await.map(|now| (id, now)),

@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 
 use http::request::Parts;
 use http::{Method, header};
-use percent_encoding::percent_decode_str;
 
 use super::links::{self, Wait};
 use crate::config::normal_path;
@@ -36,9 +35,13 @@ pub fn is_from_own_page(head: &Parts) -> bool {
     let referer = head
         .headers
         .get(header::REFERER)
-        .and_then(|it| it.to_str().ok());
+        .map(|it| String::from_utf8_lossy(it.as_bytes()));
     let own = links::hop_parameter(head.uri.query().unwrap_or_default());
-    own.is_some() && referer.and_then(|it| links::hop_parameter(url::query_of(it))) == own
+    own.is_some()
+        && referer
+            .as_ref()
+            .and_then(|it| links::hop_parameter(url::query_of(it)))
+            == own
 }
 
 /// Whether the URL alone shows that a GET of it can only be a continuation.
@@ -86,11 +89,7 @@ fn has_same_url(head: &Parts, link: Wait, chain: &Chain) -> bool {
             let name = it.split('=').next().unwrap_or_default();
             !matches!(name, "" | "_") && !chain.route.ignore_query.iter().any(|it| it == name)
         };
-        query
-            .split('&')
-            .filter(counts)
-            .map(|it| percent_decode_str(it).collect())
-            .collect()
+        query.split('&').filter(counts).map(url::decoded).collect()
     };
     let original = parameters(url::query_of(&chain.target));
     match link {

@@ -1,17 +1,20 @@
 //! Turns a job's outcome into the response for one client.
 
-use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use std::net::IpAddr;
+
+use http::header::{self, HeaderName, HeaderValue};
 use http::response::Parts;
 use http::{Method, Response, StatusCode};
 
 use super::download_name;
 use super::problem::Problem;
 use super::returning::Returning;
-use crate::config::PublicPrefix;
+use crate::config::Route;
 use crate::job::Source;
-use crate::message::{self, Body, Chain, headers, references, url};
+use crate::message::{self, Body, Chain, escape, references, url};
 use crate::store::Answer;
 
+const INTERNAL_DOMAINS: [&str; 5] = ["internal", "lan", "local", "localhost", "svc"];
 const IDEMPOTENT_REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 
 /// The upstream's response, and its head as this ticket should see it.
@@ -53,7 +56,12 @@ pub fn response(
             StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT
         );
         if repeats_method && !chain.keeps_method() {
-            return Err(Problem::UnrepeatableRedirect);
+            references::resolve(fields, &chain.route.public_prefix, &chain.target);
+            let location = fields.get(header::LOCATION);
+            return Err(Problem::UnrepeatableRedirect {
+                status: head.status,
+                location: location.map(|it| without_internal_address(it, &chain.route)),
+            });
         }
         if chain.method == Method::HEAD && !returning.is_head {
             fields.remove(header::CONTENT_LENGTH);
@@ -66,7 +74,7 @@ pub fn response(
         if head.status.is_success() {
             download_name::add(fields, chain, returning.link);
         }
-        keep_meaning(fields, chain);
+        references::keep_meaning(fields, &chain.route.public_prefix, &chain.target);
     }
     let body = match is_peek {
         true => Body::default(),
@@ -75,29 +83,26 @@ pub fn response(
     Ok(Response::from_parts(head, body))
 }
 
-/// Makes relative references and default cookie paths explicit. A client would resolve them against
-/// the hop's URL, and the upstream meant the original one.
-pub fn keep_meaning(fields: &mut HeaderMap, chain: &Chain) {
-    let prefix = &chain.route.public_prefix;
-    let original = || format!("{}{}", prefix.path, chain.target);
-    resolve_references(fields, prefix, &chain.target);
-    headers::rewrite(fields, header::SET_COOKIE, |cookie| {
-        let with_path = |path: &str| [cookie, b"; Path=", path.as_bytes()].concat();
-        (!has_path(cookie)).then(|| with_path(url::default_cookie_path(&original())))
-    });
-}
-
-pub fn resolve_references(fields: &mut HeaderMap, prefix: &PublicPrefix, target: &str) {
-    references::rewrite(fields, |reference| {
-        let resolved = url::resolve(&format!("{}{target}", prefix.path), reference)?;
-        Some(url::on_origin(&prefix.origin, &resolved))
-    });
-}
-
-/// The last `Path` counts, and only if it begins with a slash (RFC 6265).
-fn has_path(cookie: &[u8]) -> bool {
-    let attributes = cookie.split(|byte| *byte == b';').skip(1);
-    let path = attributes.filter(|it| headers::is_named(it, "path")).last();
-    let value = path.and_then(|it| it.splitn(2, |byte| *byte == b'=').nth(1));
-    value.is_some_and(|value| value.trim_ascii().starts_with(b"/"))
+/// A `Location` as text, without its origin if that is one which only an internal network would have.
+fn without_internal_address(location: &HeaderValue, route: &Route) -> String {
+    let location = escape::target(&escape::restore(location.as_bytes()));
+    let is_internal = |link: &url::Absolute| match link.host.parse() {
+        _ if link.host.eq_ignore_ascii_case(&route.upstream.host) => true,
+        Ok(IpAddr::V4(it)) => {
+            it.is_private() || it.is_loopback() || it.is_link_local() || it.is_unspecified()
+        }
+        Ok(IpAddr::V6(it)) => {
+            it.is_unique_local() || it.is_loopback() || it.is_unicast_link_local()
+        }
+        Err(_) => {
+            let last = link.host.trim_end_matches('.').rsplit_once('.');
+            last.is_none_or(|(_, it)| INTERNAL_DOMAINS.contains(&&*it.to_ascii_lowercase()))
+        }
+    };
+    let shown = |text| url::public_target(&Default::default(), text);
+    match url::Absolute::parse(&location).filter(is_internal) {
+        Some(link) if link.rest.starts_with('/') => url::on_origin("", &shown(link.rest)),
+        Some(link) => format!("/{}", shown(link.rest)),
+        None => shown(&location),
+    }
 }

@@ -1,7 +1,7 @@
 //! Names a download that names no file itself, since its client would name it after the hop's URL.
 
 use http::header::{CONTENT_DISPOSITION, HeaderMap, HeaderValue};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::links::Wait;
 use crate::message::{Chain, headers, url};
@@ -13,7 +13,7 @@ pub fn add(fields: &mut HeaderMap, chain: &Chain, link: Wait) {
         .rsplit('/')
         .next()
         .unwrap_or_default();
-    let name = percent_decode_str(segment).decode_utf8_lossy();
+    let name = String::from_utf8_lossy(&url::decoded(segment)).into_owned();
     let sent = fields.get(CONTENT_DISPOSITION).map(HeaderValue::as_bytes);
     let mut parameters = sent.unwrap_or_default().split(|byte| *byte == b';');
     let has_name = parameters

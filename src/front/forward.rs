@@ -11,8 +11,7 @@ use crate::config::Config;
 use crate::job::Id;
 use crate::message::headers;
 
-/// HTTP/1.1's parser stops at 100. HTTP/2 needs more, since each cookie may be a header.
-const MOST_HEADERS: usize = 1000;
+pub const MOST_HEADERS: usize = 1000;
 
 /// Also reduces a target that is a whole URL to its path, so that it cannot choose a host.
 pub fn check(head: &mut Parts) -> Result<(), Problem> {
@@ -41,13 +40,15 @@ pub fn check(head: &mut Parts) -> Result<(), Problem> {
         (None, _) if head.version != Version::HTTP_10 => {
             return refuse("The request has no Host header.");
         }
+        // A gateway sends this for a client that named no host. Many servers refuse it.
+        (Some([]), None) => {
+            drop(hosts);
+            head.headers.remove(header::HOST);
+        }
         _ => {}
     }
     if head.headers.len() > MOST_HEADERS {
         return Err(Problem::HeadTooLarge);
-    }
-    if headers::has_foreign_coding(&head.headers) {
-        return refuse("The only supported Transfer-Encoding is chunked.");
     }
     Ok(())
 }

@@ -40,6 +40,7 @@ mod tunnel;
 pub use crate::store::Receipt;
 pub use context::Front;
 pub use cors::Cors;
+pub use forward::MOST_HEADERS;
 pub use problem::{Problem, needs_tls, unreadable_head};
 pub use reply::{Outgoing, Pending, Reply};
 #[cfg(test)]

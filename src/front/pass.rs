@@ -16,7 +16,7 @@ use super::tunnel::Tunnel;
 use crate::config::{Mode, Route};
 use crate::job::FailureKind;
 use crate::message::{Body, Head, headers};
-use crate::upstream::{Download, Handshakes, Reuse, SendError};
+use crate::upstream::{Download, Handshakes, Login, Reuse, SendError};
 
 /// How to forward a request that does not become a job.
 pub struct PassThrough {
@@ -26,21 +26,21 @@ pub struct PassThrough {
 }
 
 impl PassThrough {
-    /// `None` if the request should be a job. `handshakes` is the client connection's own.
+    /// `None` if the request should be a job. `login` comes with the client connection's handshakes.
     pub fn of(
         route: &Route,
         head: &Parts,
-        handshakes: &mut Option<Handshakes>,
+        login: Option<(Login, &Handshakes)>,
     ) -> Option<PassThrough> {
-        let logs_in = headers::logs_in_connection(&head.headers);
         let pass_through = PassThrough {
             protocol: requested_protocol(head),
-            handshakes: logs_in.then(|| handshakes.get_or_insert_default().clone()),
+            handshakes: login.map(|(_, handshakes)| handshakes.clone()),
             is_preflight: cors::is_preflight(head),
         };
         let is_passed = route.mode == Mode::Pass
             || pass_through.protocol.is_some()
-            || logs_in
+            // Its challenge is of use only at this URL, and on this connection.
+            || matches!(login, Some((Login::Opening, _)))
             || pass_through.is_preflight
             || head.uri.path() == "*"
             || (accepts_only_events(&head.headers) && !needs_job(route, head));
@@ -54,18 +54,13 @@ impl PassThrough {
             fields.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
             fields.insert(header::UPGRADE, protocol.clone());
         }
-        if request.body.size_hint().exact().is_none() {
-            fields.insert(
-                header::TRANSFER_ENCODING,
-                HeaderValue::from_static("chunked"),
-            );
-        }
         let head = Head::of(&request.head);
+        drop(request.head);
         let has_body = !request.body.is_end_stream();
         let is_safe = matches!(head.method, Method::GET | Method::HEAD) && !claim.is_write;
         let reuse = match &self.handshakes {
             Some(handshakes) => Reuse::Login(handshakes),
-            None if is_safe && !has_body => Reuse::Repeatable(&head),
+            None if is_safe && !has_body => Reuse::Repeatable,
             None => Reuse::Once,
         };
         let body = has_body.then(|| Body::stream(request.body));
@@ -76,7 +71,7 @@ impl PassThrough {
         };
         let sent = front
             .engine
-            .pass(route, request.head, body.unwrap_or_default(), reuse);
+            .pass(route, &head, body.unwrap_or_default(), reuse);
         let failure = match sent.await {
             Ok(response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
                 match self.switch(response).await {
@@ -90,7 +85,14 @@ impl PassThrough {
                 }
                 let (method, status) = (&head.method, response.status().as_u16());
                 tracing::debug!(route = route.name, %method, path = &*head.path_for_log(), status, "passed");
-                let (head, body) = response.into_parts();
+                let (mut head, mut body) = response.into_parts();
+                if let Some(splice) = body.offer_splice() {
+                    head.extensions.insert(splice);
+                }
+                // The rest of the client's upload will not be read.
+                if body.is_early() && status >= 300 {
+                    (head.headers).insert(header::CONNECTION, HeaderValue::from_static("close"));
+                }
                 let body = match write {
                     Some(write) => write.until_end_of(body).await,
                     None => Body::stream(body),

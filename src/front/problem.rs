@@ -77,7 +77,10 @@ pub enum Problem {
         is_write: bool,
     },
     /// A 307 or 308 reached a client whose method had already turned into GET.
-    UnrepeatableRedirect,
+    UnrepeatableRedirect {
+        status: StatusCode,
+        location: Option<String>,
+    },
     StillRunning {
         id: Id,
         result_url: String,
@@ -93,10 +96,10 @@ pub fn needs_tls() -> Response<Body> {
 }
 
 /// The answer to bytes that are not a request's head.
-pub fn unreadable_head(error: &hyper::Error) -> Response<Body> {
+pub fn unreadable_head(error: &hyper::Error, cause: Option<&'static str>) -> Response<Body> {
     let problem = match error.is_parse_too_large() {
         true => Problem::HeadTooLarge,
-        false => Problem::BadRequest("The request line or a header is malformed."),
+        false => Problem::BadRequest(cause.unwrap_or("The request line or a header is malformed.")),
     };
     problem.response(&Cors::default())
 }
@@ -132,6 +135,10 @@ impl Problem {
             body["id"] = id.to_string().into();
             body["result_url"] = result_url.as_str().into();
         }
+        if let Problem::UnrepeatableRedirect { status, location } = self {
+            body["upstream_status"] = status.as_u16().into();
+            body["location"] = location.as_deref().into();
+        }
         let mut response = document(status, "application/problem+json", &body, cors);
         let fields = response.headers_mut();
         self.describe_in(fields);
@@ -156,11 +163,18 @@ impl Problem {
     /// Some gateways replace the body of a 502 or 504, so what a client needs is in headers too.
     pub fn describe_in(&self, fields: &mut HeaderMap) {
         let (_, code, proxy_error) = self.classify();
-        let proxy_status = format!("longhold; error={proxy_error}; details=\"{code}\"");
+        let mut proxy_status = format!("longhold; error={proxy_error}; details=\"{code}\"");
+        let location = match self {
+            Problem::StillRunning { result_url, .. } => Some(result_url),
+            Problem::UnrepeatableRedirect { status, location } => {
+                proxy_status += &format!("; received-status={}", status.as_u16());
+                location.as_ref()
+            }
+            _ => None,
+        };
         fields.extend(HeaderValue::try_from(proxy_status).map(|it| (PROXY_STATUS, it)));
-        if let Problem::StillRunning { result_url, .. } = self {
-            fields.extend(HeaderValue::try_from(result_url).map(|it| (header::LOCATION, it)));
-        }
+        let location = location.and_then(|it| HeaderValue::try_from(it).ok());
+        fields.extend(location.map(|it| (header::LOCATION, it)));
     }
 
     /// The status, the `code`, and the error type for `Proxy-Status`.
@@ -192,7 +206,7 @@ impl Problem {
             | Self::HistoryUnreadable(_)
             | Self::IdOutOfReach => (503, "store_unavailable", OURS),
             Self::NoRoom => (503, "overloaded", OURS),
-            Self::UnrepeatableRedirect => (502, "upstream_failed", OURS),
+            Self::UnrepeatableRedirect { .. } => (502, "upstream_failed", OURS),
             Self::StillRunning { .. } => (504, "still_running", OURS),
             Self::Failed { kind, .. } => {
                 let (status, proxy_error) = match kind {
@@ -277,10 +291,13 @@ impl Problem {
                  cannot be given an id. If it is a write, it may have run: check before sending it again."
             }
             Self::NoRoom => "There is no room for new requests just now. This one was not sent.",
-            Self::UnrepeatableRedirect => {
-                "The upstream answered 307 or 308, which asks for the same request at another \
-                 URL, but after waiting your client would send a GET. The request was sent, and \
-                 may have run. Set mode = \"block\" on this route."
+            Self::UnrepeatableRedirect { status, .. } => {
+                return format!(
+                    "The upstream answered {}, which asks for the same request at the URL in \
+                     `location`, but after waiting your client would send a GET. The request was \
+                     not sent there. Send it there yourself, or set mode = \"block\" on this route.",
+                    status.as_u16()
+                );
             }
             Self::StillRunning { .. } => {
                 "The request is still running and may yet take effect. Do not send it again: \

@@ -1,5 +1,7 @@
 //! Reads a request's body to its end, to keep it or to discard it.
 
+use http::header::CONNECTION;
+use http::{HeaderValue, Method};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 
@@ -8,7 +10,7 @@ use super::cors::Cors;
 use super::problem::Problem;
 use super::reply::{Pending, Reply};
 use crate::job::Fingerprint;
-use crate::message::{BodyDigest, Budget, Inbound, Kept, Priority, Spool, Upload};
+use crate::message::{BodyDigest, Budget, Inbound, Kept, Priority, Spool, Upload, UploadFault};
 
 pub async fn read_body(
     budget: &Budget,
@@ -43,20 +45,55 @@ pub async fn read_hook_body(
 }
 
 /// Runs `reply` after discarding a body that means nothing, such as one that is resent on every hop.
+///
+/// After a 303, some clients keep their POST's `Content-Length` on the GET and send no body. So a GET
+/// is answered without waiting for its body, and its connection is then closed.
 pub fn after_discarding_body(
     front: &Front,
+    method: &Method,
     body: Inbound,
     limit: u64,
     cors: &Cors,
     reply: impl Future<Output = Reply> + Send + 'static,
 ) -> Result<Pending<Reply>, Problem> {
-    let (mut upload, cors) = (front.upload(body, limit)?, cors.clone());
+    if body.is_end_stream() {
+        return Ok(Box::pin(reply));
+    }
+    let cors = cors.clone();
+    if matches!(*method, Method::GET | Method::HEAD) {
+        // The length may be that of a write, which a larger limit has let through.
+        let upload = front.upload(body, u64::MAX)?.limited_to(limit);
+        return Ok(Box::pin(async {
+            beside_discarding(upload, reply.await).await
+        }));
+    }
+    let upload = front.upload(body, limit)?;
     Ok(Box::pin(async move {
-        while let Some(frame) = upload.frame().await {
-            if let Err(fault) = frame {
-                return Problem::from(fault).response(&cors).into();
-            }
+        match discard(upload).await {
+            Ok(()) => reply.await,
+            Err(fault) => Problem::from(fault).response(&cors).into(),
         }
-        reply.await
     }))
+}
+
+async fn discard(mut upload: Upload) -> Result<(), UploadFault> {
+    while upload.frame().await.transpose()?.is_some() {}
+    Ok(())
+}
+
+/// A request may be held on its bare socket only once its body has been read.
+async fn beside_discarding(upload: Upload, reply: Reply) -> Reply {
+    let mut answer = match reply {
+        Reply::Now(outgoing) => Box::pin(std::future::ready(outgoing)),
+        Reply::Held(answer) => answer,
+    };
+    tokio::select! {
+        biased;
+        Ok(()) = discard(upload) => Reply::Held(answer),
+        mut outgoing = &mut answer => {
+            let fields = outgoing.response.headers_mut();
+            fields.insert(CONNECTION, HeaderValue::from_static("close"));
+            Reply::Now(outgoing)
+        }
+    }
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use http::header::USER_AGENT;
+use futures_util::FutureExt;
+use http::header::{AUTHORIZATION, USER_AGENT};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response};
 use http_body_util::Either;
@@ -24,10 +25,10 @@ use super::reply::{Outgoing, Pending, Reply, map_outgoing};
 use super::request_body::after_discarding_body;
 use super::returning::ClientKey;
 use super::routing::{Routed, Routing};
-use super::{access, api, browser, deliver, forward, hooks, pass, submit};
+use super::{access, api, browser, forward, hooks, pass, submit};
 use crate::config::{Config, normal_path};
-use crate::message::{Body, Caller, Inbound};
-use crate::upstream::Handshakes;
+use crate::message::{Body, Caller, Inbound, headers, references};
+use crate::upstream::{Handshakes, Login};
 
 #[derive(Clone)]
 pub struct Session {
@@ -98,9 +99,14 @@ impl Session {
             let reply = match (hop.resolve(body).await, session) {
                 (Ok(HopAction::Hold(hold, body)), _) => {
                     let limit = hold.chain.route.max_request_body;
-                    after_discarding_body(&hop.front, body, limit, &hop.cors, async {
-                        hold.reply()
-                    })
+                    after_discarding_body(
+                        &hop.front,
+                        &hop.head.method,
+                        body,
+                        limit,
+                        &hop.cors,
+                        async { hold.reply() },
+                    )
                 }
                 (Ok(HopAction::Respond(response)), _) => return response.into(),
                 (Ok(HopAction::NewRequest(clean, body)), Some(mut session)) => {
@@ -109,11 +115,7 @@ impl Session {
                     let (prefix, target) = (hop.public_prefix(), hop.head.uri.to_string());
                     // The client takes the response to be for the URL with the old id in it.
                     let fix_references = move |mut outgoing: Outgoing| {
-                        deliver::resolve_references(
-                            outgoing.response.headers_mut(),
-                            &prefix,
-                            &target,
-                        );
+                        references::resolve(outgoing.response.headers_mut(), &prefix, &target);
                         outgoing
                     };
                     let reply = session.forward(&config, hop.head, body, &hop.cors, hop.arrived);
@@ -155,8 +157,16 @@ impl Session {
         };
         let route = &routing.route;
         let body = front.upload(body, route.max_request_body)?;
-        let pass_through = pass::PassThrough::of(route, &head, &mut self.handshakes);
+        let login = Login::of(headers::values(&head.headers, AUTHORIZATION));
+        let login = login.map(|it| (it, &*self.handshakes.get_or_insert_default()));
+        let pass_through = pass::PassThrough::of(route, &head, login);
         forward::rewrite(&mut head, &self.peer, config);
+        let reservation =
+            (login.filter(|_| pass_through.is_none() && !route.is_batch)).map(|(_, handshakes)| {
+                front
+                    .engine
+                    .reserve_login(route, &mut head.headers, handshakes)
+            });
         let browser = browser::take_cookies(&mut head.headers).map(Box::new);
         let routed = Routed {
             routing,
@@ -167,7 +177,17 @@ impl Session {
         };
         Ok(match pass_through {
             Some(pass_through) => Box::pin(pass_through.send(front.clone(), routed, cors.clone())),
-            None => submit::submit(front.clone(), config, routed, cors)?,
+            None => match (
+                submit::submit(front.clone(), config, routed, cors)?,
+                reservation,
+            ) {
+                (reply, None) => reply,
+                (reply, Some(reservation)) => Box::pin(reply.inspect(|reply| {
+                    if let Reply::Held(_) = reply {
+                        reservation.leave_to_job();
+                    }
+                })),
+            },
         })
     }
 }

@@ -68,21 +68,25 @@ pub fn submit(
     if upload.is_end_stream() && !route.is_batch {
         let budget = &submission.front.engine.budget;
         let request = build_request(budget, routing, &head, Default::default())?;
-        return Ok(Box::pin(submission.reply(request, head)));
+        return Ok(Box::pin(submission.reply(request)));
     }
     let batch_config = route.is_batch.then(|| config.clone());
     Ok(Box::pin(async move {
         let front = &submission.front;
         let body = receive(front, batch_config, &mut routing, &mut head, upload).await;
-        match body.and_then(|body| build_request(&front.engine.budget, routing, &head, body)) {
-            Ok(request) => submission.reply(request, head).await,
+        let request =
+            body.and_then(|body| build_request(&front.engine.budget, routing, &head, body));
+        // Its values would keep hyper from reusing its read buffer.
+        drop(head);
+        match request {
+            Ok(request) => submission.reply(request).await,
             Err(problem) => problem.response(&submission.cors).into(),
         }
     }))
 }
 
 impl Submission {
-    async fn reply(mut self, request: Arc<Request>, parts: Box<Parts>) -> Reply {
+    async fn reply(mut self, request: Arc<Request>) -> Reply {
         let (engine, route, head) = (&self.front.engine, &request.route, &request.head);
         let first_hold = self.accept_after.unwrap_or(route.first_hold);
         let mut begin_chain =
@@ -101,7 +105,7 @@ impl Submission {
         };
         // Declared before the visit, so that the store hears of a hang-up before it is counted.
         let mut hang_up = HangUpGuard::new(&engine.metrics);
-        let (mut visit, mut call) = match engine.admit(&request, parts, options).await {
+        let (mut visit, mut call) = match engine.admit(&request, options).await {
             Ok(admitted) => admitted,
             Err(refusal) => {
                 hang_up.disarm();

@@ -18,6 +18,10 @@ pub(super) struct Digest(Vec<u8>);
 
 impl Arrival {
     pub fn join(&self) -> Result<Join, KeyFault> {
+        // Only the upstream can tell whether such a login is good, and it does so once.
+        if headers::login_token(self.head.fields.all("authorization")).is_some() {
+            return Ok(Join::Never);
+        }
         if let Some(key) = self.idempotency_key()? {
             return Ok(self.keyed(&key));
         }

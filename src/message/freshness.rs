@@ -62,7 +62,7 @@ mod tests {
                 Some(0),
             ),
         ] {
-            let fields = Fields::from_bytes(lines.into());
+            let fields = Fields::from_lines(lines.as_bytes());
             assert_eq!(
                 remaining(&fields, noon),
                 seconds.map(Duration::from_secs),

@@ -1,8 +1,9 @@
 //! What HTTP says about headers that cross a proxy.
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
-use http::uri::Authority;
 use smallvec::SmallVec;
+
+use super::escape;
 
 pub const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 pub const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -30,9 +31,36 @@ pub fn joined<'a>(values: impl Iterator<Item = &'a HeaderValue>, separator: &str
     HeaderValue::try_from(list).expect("header values stay valid when joined")
 }
 
+/// Refuses only what could end a host's name within a URL, so that an upstream cannot read another.
 pub fn is_host(host: &[u8]) -> bool {
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b".-:".contains(byte);
-    host.iter().all(is_plain) || (!host.contains(&b'@') && Authority::try_from(host).is_ok())
+    !(host.iter()).any(|it| {
+        matches!(
+            *it,
+            0..=b' ' | b'@' | b'/' | b'\\' | b'?' | b'#' | escape::LEAD
+        )
+    })
+}
+
+/// Whether a header's name or a method may have this byte.
+pub fn is_token(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte)
+}
+
+/// Removes only the spaces and tabs that HTTP allows around a value.
+pub fn trim(mut value: &[u8]) -> &[u8] {
+    while let [b' ' | b'\t', rest @ ..] | [rest @ .., b' ' | b'\t'] = value {
+        value = rest;
+    }
+    value
+}
+
+/// Decimal digits, and nothing else.
+pub fn number(value: &[u8]) -> Option<u64> {
+    let add = |sum: u64, byte: &u8| {
+        sum.checked_mul(10)?
+            .checked_add(char::from(*byte).to_digit(10)?.into())
+    };
+    value.iter().try_fold(0, add).filter(|_| !value.is_empty())
 }
 
 /// A member without the parameters or the argument that follow its name.
@@ -54,10 +82,13 @@ pub fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a [u8]>
     values(headers, header::AUTHORIZATION).find_map(|value| strip_scheme(scheme, value))
 }
 
-/// Whether the request would authenticate its whole connection rather than itself.
-pub fn logs_in_connection(request: &HeaderMap) -> bool {
-    let uses = |scheme: &&str| credentials(request, scheme).is_some();
-    request.contains_key(header::AUTHORIZATION) && CONNECTION_SCHEMES.iter().any(uses)
+/// The token of a login that would authenticate the whole connection rather than one request.
+pub fn login_token<'a>(mut authorization: impl Iterator<Item = &'a [u8]>) -> Option<&'a [u8]> {
+    authorization.find_map(|value| {
+        CONNECTION_SCHEMES
+            .iter()
+            .find_map(|it| strip_scheme(it, value))
+    })
 }
 
 /// The challenges of a 401 that use one of `schemes`, each as what follows the scheme's name.
@@ -72,11 +103,6 @@ fn strip_scheme<'a>(scheme: &str, value: &'a [u8]) -> Option<&'a [u8]> {
     let end = value.iter().position(u8::is_ascii_whitespace);
     let (name, rest) = value.split_at(end.unwrap_or(value.len()));
     (name.eq_ignore_ascii_case(scheme.as_bytes())).then(|| rest.trim_ascii())
-}
-
-/// Whether the body has a transfer coding that would be lost with its header.
-pub fn has_foreign_coding(headers: &HeaderMap) -> bool {
-    members(values(headers, header::TRANSFER_ENCODING)).any(|it| !is_named(it, "chunked"))
 }
 
 pub fn is_hop_by_hop(name: &str) -> bool {
@@ -105,9 +131,6 @@ pub fn drop_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
                     .filter_map(|it| HeaderName::from_bytes(it).ok());
                 dropped.extend(named.filter(|it| it != header::HOST));
             }
-            // `Transfer-Encoding` overrides `Content-Length`, so a length sent beside it may be
-            // wrong.
-            "transfer-encoding" => dropped.push(header::CONTENT_LENGTH),
             other if is_hop_by_hop(other) || also(other) => {}
             _ => continue,
         }
@@ -118,7 +141,7 @@ pub fn drop_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
     }
 }
 
-/// Replaces each value of `name` for which `rewrite` gives another.
+/// Replaces each value of `name` for which `rewrite` gives another. Both are as on the wire, unescaped.
 pub fn rewrite(
     headers: &mut HeaderMap,
     name: HeaderName,
@@ -129,7 +152,8 @@ pub fn rewrite(
     }
     if let header::Entry::Occupied(mut entry) = headers.entry(name) {
         for value in entry.iter_mut() {
-            let new = rewrite(value.as_bytes()).and_then(|it| HeaderValue::try_from(it).ok());
+            let new = rewrite(&escape::restore(value.as_bytes()))
+                .and_then(|it| escape::header_value(&it));
             if let Some(new) = new {
                 *value = new;
             }
@@ -137,13 +161,13 @@ pub fn rewrite(
     }
 }
 
-/// Like [`rewrite`], for headers that hold a URL.
+/// Like [`rewrite`], for headers that hold a URL. That is escaped as a target is.
 pub fn rewrite_url(
     headers: &mut HeaderMap,
     name: HeaderName,
     new: impl Fn(&str) -> Option<String>,
 ) {
     rewrite(headers, name, |value| {
-        new(str::from_utf8(value).ok()?).map(String::into_bytes)
+        Some(escape::restore(new(&escape::target(value))?.as_bytes()).into())
     });
 }

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use http::header::{self, HeaderMap, HeaderName};
 
-use super::{Fields, headers};
+use super::{Fields, escape, headers, url};
+use crate::config::PublicPrefix;
 
 const NAMES: [HeaderName; 4] = [
     header::LOCATION,
@@ -13,21 +14,47 @@ const NAMES: [HeaderName; 4] = [
     header::REFRESH,
 ];
 
+/// Makes relative references and default cookie paths explicit. A client would resolve them against
+/// the URL that it asked last, and the upstream meant `target`.
+pub fn keep_meaning(fields: &mut HeaderMap, prefix: &PublicPrefix, target: &str) {
+    let original = || format!("{}{target}", prefix.path);
+    resolve(fields, prefix, target);
+    headers::rewrite(fields, header::SET_COOKIE, |cookie| {
+        let with_path =
+            |path: &str| [cookie, b"; Path=", &escape::restore(path.as_bytes())].concat();
+        (!has_path(cookie)).then(|| with_path(url::default_cookie_path(&original())))
+    });
+}
+
+pub fn resolve(fields: &mut HeaderMap, prefix: &PublicPrefix, target: &str) {
+    rewrite(fields, |reference| {
+        let resolved = url::resolve(&url::public_target(prefix, target), reference)?;
+        Some(url::on_origin(&prefix.origin, &resolved))
+    });
+}
+
+/// The last `Path` counts, and only if it begins with a slash (RFC 6265).
+fn has_path(cookie: &[u8]) -> bool {
+    let attributes = cookie.split(|byte| *byte == b';').skip(1);
+    let path = attributes.filter(|it| headers::is_named(it, "path")).last();
+    let value = path.and_then(|it| it.splitn(2, |byte| *byte == b'=').nth(1));
+    value.is_some_and(|value| value.trim_ascii().starts_with(b"/"))
+}
+
 /// Replaces each reference for which `resolve` gives another, and leaves every other byte.
 pub fn rewrite(fields: &mut HeaderMap, resolve: impl Fn(&str) -> Option<String>) {
     for name in NAMES {
         headers::rewrite(fields, name.clone(), |value| {
             let (mut new, mut copied) = (Vec::new(), 0);
             for span in find(&name, value) {
-                let reference = str::from_utf8(&value[span.clone()]).ok();
-                let Some(resolved) = reference.and_then(&resolve) else {
+                let Some(resolved) = resolve(&escape::target(&value[span.clone()])) else {
                     continue;
                 };
                 new.extend(&value[copied..span.start]);
                 if name == header::REFRESH && !value.iter().any(|byte| b";, ".contains(byte)) {
                     new.extend(b"; url=");
                 }
-                new.extend(resolved.as_bytes());
+                new.extend(&*escape::restore(resolved.as_bytes()));
                 copied = span.end;
             }
             (!new.is_empty()).then(|| [&new, &value[copied..]].concat())
@@ -103,7 +130,6 @@ fn in_refresh(value: &[u8]) -> Range<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::url;
 
     #[test]
     fn only_the_references_in_a_value_change() {

@@ -4,31 +4,28 @@ use std::borrow::Cow;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
+use http::Method;
 use http::request::Parts;
-use http::{Extensions, Method};
 
 use super::budget::{Budget, Charge};
 use super::fields::Fields;
 use super::response::PREPAID_HEAD;
 use super::spool::PREPAID_BODY;
-use super::{Caller, Chain, Kept, Response, StoredCopy, url};
+use super::{Caller, Chain, Kept, Response, Spelling, StoredCopy, url};
 use crate::config::{Route, normal_path};
 use crate::job::{self, Claim, Fingerprint, Join, Medium, RouteLimits, Sharing, Tokens};
 
 /// What a ticket, a job, their chain and their table entries take, with allocator overhead.
 const RECORD_BYTES: u64 = 1024;
 const TOKENS_AND_PROGRESS: u64 = 1536;
-/// The memory that `header_case = "preserve"` costs. hyper's record of how names were spelled
-/// cannot be copied, and keeps its whole read buffer alive.
-pub(super) const PINNED_BYTES: u64 = 12 << 10;
 
+#[derive(Clone)]
 pub struct Head {
     pub method: Method,
-    /// The path and query, as the client sent them.
+    /// The path and query, as the client sent them but for `escape::target`.
     pub target: Box<str>,
     pub fields: Fields,
-    /// Holds the spelling of header names, for `header_case = "preserve"`.
-    extensions: Extensions,
+    pub spelling: Option<Spelling>,
 }
 
 /// A request that has been read whole, and is not yet counted against the limits.
@@ -59,7 +56,7 @@ impl Head {
             method,
             target,
             fields,
-            extensions: Extensions::new(),
+            spelling: None,
         }
     }
 
@@ -69,13 +66,13 @@ impl Head {
             method: request.method.clone(),
             target: target.map_or("/", |it| it.as_str()).into(),
             fields: Fields::pack(&request.headers),
-            extensions: request.extensions.clone(),
+            spelling: request.extensions.get().cloned(),
         }
     }
 
     /// With no query and no id.
     pub fn path_for_log(&self) -> Cow<'_, str> {
-        url::without_ids(url::path_of(&self.target))
+        url::for_log(url::path_of(&self.target))
     }
 
     pub fn to_parts(&self) -> Parts {
@@ -83,16 +80,15 @@ impl Head {
         parts.method = self.method.clone();
         parts.uri = self.target.parse().expect("it was a request's target");
         parts.headers = self.fields.unpack();
-        parts.extensions = self.extensions.clone();
+        if let Some(spelling) = &self.spelling {
+            parts.extensions.insert(spelling.clone());
+        }
         parts
     }
 
     fn size(&self) -> u64 {
-        let size = self.target.len() as u64 + self.fields.size();
-        match self.extensions.is_empty() {
-            true => size,
-            false => size * 2 + PINNED_BYTES,
-        }
+        let spelling = self.spelling.as_ref().map_or(0, Spelling::size);
+        self.target.len() as u64 + self.fields.size() + spelling
     }
 }
 

@@ -12,8 +12,7 @@ use parking_lot::Mutex;
 
 use super::budget::{Budget, Charge, Priority};
 use super::fields::Fields;
-use super::request::PINNED_BYTES;
-use super::{Body, Kept, NoRoom, StoredCopy, freshness, headers};
+use super::{Body, Kept, NoRoom, Spelling, StoredCopy, freshness, headers};
 use crate::job::{self, Medium, Sharing, Time};
 
 /// Memory for the response's head that is charged when the request is admitted, so that a typical
@@ -111,11 +110,10 @@ impl Response {
 
     fn cost_beyond_prepaid(&self) -> u64 {
         let reason = self.reason();
-        let pins_buffer = self.extensions.len() > usize::from(reason.is_some());
         let size = size_of::<Response>() as u64
             + self.fields.size()
             + reason.map_or(0, |it| it.len() as u64 + 256)
-            + if pins_buffer { PINNED_BYTES } else { 0 };
+            + (self.extensions.get::<Spelling>()).map_or(0, |it| it.size() + 256);
         size.saturating_sub(PREPAID_HEAD)
     }
 

@@ -1,11 +1,12 @@
 //! Random names: ids for clients, and the tokens by which an upstream knows a job.
 
-use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH};
+use bytes::Bytes;
+use http::header::ACCEPT_ENCODING;
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
 use super::place::{self, PlaceFault};
-use super::{Body, Budget, Request};
+use super::{Budget, Head, Request};
 use crate::config::{Route, Vendor};
 use crate::job::{Failure, FailureKind, Id, Tokens};
 
@@ -42,13 +43,31 @@ fn tracking_id(vendor: &Vendor) -> Box<str> {
     id.take(vendor.id_length).collect()
 }
 
-/// Puts a job's tokens into the request that is about to be sent. Returns a new body if need be.
+/// A request with its job's tokens in it.
+pub struct Told {
+    pub head: Head,
+    /// `None` if the request's own is unchanged.
+    pub body: Option<Bytes>,
+}
+
+/// Puts a job's tokens into the request that is about to be sent.
 pub async fn tell_tokens(
     budget: &Budget,
     request: &Request,
     tokens: Option<&Tokens>,
+) -> Result<Box<Told>, Failure> {
+    let mut head = request.head.to_parts();
+    let body = write_tokens(budget, request, tokens, &mut head).await?;
+    let head = Head::of(&head);
+    Ok(Box::new(Told { head, body }))
+}
+
+async fn write_tokens(
+    budget: &Budget,
+    request: &Request,
+    tokens: Option<&Tokens>,
     head: &mut Parts,
-) -> Result<Option<Body>, Failure> {
+) -> Result<Option<Bytes>, Failure> {
     let route = &request.route;
     let vendor = route.vendor();
     // `reject_if` searches the acknowledgement, so the upstream must not compress it.
@@ -80,12 +99,8 @@ pub async fn tell_tokens(
         head,
         &request.body,
     );
-    let body = written.await.map_err(|fault| match fault {
+    written.await.map_err(|fault| match fault {
         PlaceFault::Malformed(_) => FailureKind::Untrackable.because(fault),
         PlaceFault::NoRoom(_) => FailureKind::Overloaded.because(fault),
-    })?;
-    Ok(body.map(|body| {
-        head.headers.insert(CONTENT_LENGTH, body.len().into());
-        Body::Whole(body)
-    }))
+    })
 }

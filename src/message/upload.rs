@@ -45,6 +45,11 @@ impl Upload {
             stall: None,
         })
     }
+
+    /// Applies `limit` to the bytes that arrive, whatever length was declared.
+    pub fn limited_to(self, limit: u64) -> Upload {
+        Upload { limit, ..self }
+    }
 }
 
 impl Body for Upload {

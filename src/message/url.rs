@@ -3,8 +3,11 @@
 use std::borrow::Cow;
 
 use iri_string::types::{UriAbsoluteStr, UriRelativeStr};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{
+    AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, percent_encode, utf8_percent_encode,
+};
 
+use super::escape;
 use crate::config::PublicPrefix;
 use crate::job::Id;
 
@@ -14,6 +17,62 @@ const OPAQUE: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'.')
     .remove(b':')
     .remove(b'?');
+
+/// What not every client can read in a `Location` or a `Link`, besides all that is not ASCII.
+const UNSAFE_IN_HEADER: &AsciiSet = &CONTROLS.add(b'<').add(b'>');
+
+/// A reference that names a host. Nothing in it is respelled.
+pub struct Absolute<'a> {
+    /// Empty if the reference begins with `//`.
+    pub scheme: &'a str,
+    /// Without the brackets of an IPv6 address.
+    pub host: &'a str,
+    pub port: Option<u16>,
+    /// The path, query and fragment.
+    pub rest: &'a str,
+}
+
+impl Absolute<'_> {
+    pub fn parse(reference: &str) -> Option<Absolute<'_>> {
+        let (scheme, rest) = reference.split_once("//")?;
+        let scheme = scheme
+            .strip_suffix(':')
+            .or(scheme.is_empty().then_some(""))?;
+        let (authority, rest) = split_before(rest, &['/', '?', '#']);
+        let (host, port) = split_port(authority.rsplit('@').next()?);
+        let is_scheme = scheme.bytes().all(|it| it.is_ascii_alphanumeric());
+        is_scheme.then_some(Absolute {
+            scheme,
+            host,
+            port,
+            rest,
+        })
+    }
+
+    pub fn has_scheme(&self, scheme: &str) -> bool {
+        self.scheme.eq_ignore_ascii_case(scheme)
+    }
+}
+
+/// A host without its brackets, and its port if that is a number.
+pub fn split_port(authority: &str) -> (&str, Option<u16>) {
+    let (host, after) = match authority
+        .strip_prefix('[')
+        .and_then(|it| it.split_once(']'))
+    {
+        Some(bracketed) => bracketed,
+        None => split_before(authority, &[':']),
+    };
+    (host, after.strip_prefix(':').and_then(|it| it.parse().ok()))
+}
+
+pub fn default_port(scheme: &str) -> u16 {
+    if scheme.eq_ignore_ascii_case("https") {
+        443
+    } else {
+        80
+    }
+}
 
 /// Splits `text` before the first of `marks`.
 fn split_before<'a>(text: &'a str, marks: &[char]) -> (&'a str, &'a str) {
@@ -26,6 +85,14 @@ pub fn path_of(target: &str) -> &str {
 
 pub fn query_of(target: &str) -> &str {
     target.split_once('?').map_or("", |(_, query)| query)
+}
+
+/// A path as operators are shown it.
+pub fn for_log(path: &str) -> Cow<'_, str> {
+    match escape::readable(path) {
+        Cow::Borrowed(path) => without_ids(path),
+        Cow::Owned(path) => without_ids(&path).into_owned().into(),
+    }
 }
 
 /// Masks every id in text that is shown to operators. An id can be anywhere in a path, such as
@@ -52,7 +119,8 @@ fn name_of(parameter: &str) -> &str {
 
 /// The last value of a query parameter, decoded as a form's field.
 pub fn decoded_parameter(query: &str, name: &str) -> Option<String> {
-    let named = form_urlencoded::parse(query.as_bytes()).filter(|(it, _)| it == name);
+    let query = escape::restore(query.as_bytes());
+    let named = form_urlencoded::parse(&query).filter(|(it, _)| it == name);
     named.last().map(|(_, value)| value.into())
 }
 
@@ -85,7 +153,22 @@ pub fn without_parameters(url: &str, is_dropped: impl Fn(&str) -> bool) -> Cow<'
 
 /// The URL by which clients reach `target`.
 pub fn public(prefix: &PublicPrefix, target: &str) -> String {
-    on_origin(&prefix.origin, &format!("{}{target}", prefix.path))
+    on_origin(&prefix.origin, &public_target(prefix, target))
+}
+
+/// The path and query by which clients reach `target`, in ASCII and with no escapes.
+pub fn public_target(prefix: &PublicPrefix, target: &str) -> String {
+    let target = escape::restore(target.as_bytes());
+    format!(
+        "{}{}",
+        prefix.path,
+        percent_encode(&target, UNSAFE_IN_HEADER)
+    )
+}
+
+/// The bytes that a part of a target stands for.
+pub fn decoded(text: &str) -> Vec<u8> {
+    percent_encoding::percent_decode(&escape::restore(text.as_bytes())).collect()
 }
 
 /// With no `origin`, spells `target` so that no client takes its start for a host name.

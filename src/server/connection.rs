@@ -23,7 +23,7 @@ pub fn spawn(accepted: Accepted) {
         return;
     };
     let mut session = Session::new(permit.server().front.clone(), peer);
-    let mut socket = Socket::new(stream);
+    let mut socket = Socket::new(stream, permit.server().settings.load().keeps_spelling);
     tokio::task::spawn_local(async move {
         serve(permit.server(), &mut socket, &mut session).await;
         socket.close().await;
@@ -104,6 +104,7 @@ async fn relay(server: &Arc<Server>, socket: &mut Socket, tunnel: Tunnel) {
     };
     // The socket drops writes made between requests, so the tunnel counts as one long response.
     progress.request_began();
+    socket.leave_http_1();
     tokio::select! {
         _ = tunnel.run(socket) => {}
         () = silent => {}

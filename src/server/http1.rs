@@ -17,12 +17,15 @@ use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, Sleep};
 use tower::Service as _;
 
+use super::intake::{self, Ambiguity};
 use super::park::{Framing, Held, Resumed};
 use super::progress::{Phase, Progress, TrackedBody};
+use super::restore::Restore;
 use super::socket::Socket;
 use super::{Endless, Server};
 use crate::config::Limits;
 use crate::front::{self, Outgoing, Pending, Reply, Replying, Session, Tunnel};
+use crate::message::Spelling;
 
 /// An idle connection gives up hyper's buffers after this long.
 const RELEASE_AFTER: Duration = Duration::from_millis(250);
@@ -43,9 +46,12 @@ pub enum Stop {
 struct Exchange<'a> {
     server: &'a Arc<Server>,
     limits: Limits,
+    keeps_spelling: bool,
+    can_splice: bool,
     session: RefCell<&'a mut Session>,
     progress: Rc<Progress>,
-    /// The response for the placeholder request that resumes a parked connection (see `park`).
+    /// The response for the placeholder request that resumes a parked connection (see `park`), or one
+    /// that waits for earlier output to be flushed.
     resumed: Cell<Option<Outgoing>>,
     held: RefCell<Option<Pending<Outgoing>>>,
     tunnel: Cell<Option<Box<Tunnel>>>,
@@ -57,7 +63,7 @@ struct Exchange<'a> {
 /// The last request that the client really sent.
 #[derive(Clone, Copy)]
 struct LastRequest {
-    framing: Option<Framing>,
+    framing: Framing,
     has_body: bool,
 }
 
@@ -86,10 +92,13 @@ pub async fn serve(
     session: &mut Session,
     resumed: Option<Box<Resumed>>,
 ) -> Stop {
-    let progress = socket.progress.clone();
+    let (progress, limits) = (socket.progress.clone(), server.limits());
+    socket.intake.longest_line = limits.header_size.try_into().unwrap_or(u32::MAX);
     let exchange = Exchange {
         server,
-        limits: server.limits(),
+        limits,
+        keeps_spelling: server.settings.load().keeps_spelling,
+        can_splice: socket.is_plain(),
         session: RefCell::new(session),
         progress: progress.clone(),
         resumed: Cell::new(resumed.map(|it| it.replay(socket))),
@@ -127,7 +136,8 @@ pub async fn serve(
     let end = end.await;
     let unread = connection.into_parts().read_buf;
     socket.put_back(&unread);
-    exchange.stop(end, socket, !unread.trim_ascii().is_empty())
+    let has_unread = !unread.trim_ascii().is_empty() || socket.has_held_input();
+    exchange.stop(end, socket, has_unread)
 }
 
 /// Ready at `deadline`. When the deadline moves later, the timer is reset only after it fires, so
@@ -153,7 +163,7 @@ fn poll_deadline(
 
 impl Exchange<'_> {
     fn take_parkable(&self) -> Option<Held> {
-        let framing = self.last_request.get()?.framing?;
+        let framing = self.last_request.get()?.framing;
         let answer = self
             .held
             .borrow_mut()
@@ -195,7 +205,8 @@ impl Exchange<'_> {
             },
             End::Finished(Err(error)) if error.is_parse_version_h2() => Stop::Http2,
             End::Finished(Err(error)) if self.progress.has_dropped_error.replace(false) => {
-                Stop::Refuse(Resumed::to_close(front::unreadable_head(&error)))
+                let cause = socket.intake.ambiguity().map(Ambiguity::describe);
+                Stop::Refuse(Resumed::to_close(front::unreadable_head(&error, cause)))
             }
             End::Finished(Err(error)) if error.is_parse() => Stop::Linger,
             End::Finished(Err(_)) | End::Waited(Wait::Reader) => {
@@ -215,7 +226,7 @@ impl<'e, 'a> hyper::service::Service<Request<Incoming>> for &'e Exchange<'a> {
     type Error = Infallible;
     type Future = Responding<'e, 'a>;
 
-    fn call(&self, request: Request<Incoming>) -> Self::Future {
+    fn call(&self, mut request: Request<Incoming>) -> Self::Future {
         self.progress.request_began();
         self.version.set(request.version());
         let resumed = self.resumed.take();
@@ -224,6 +235,9 @@ impl<'e, 'a> hyper::service::Service<Request<Incoming>> for &'e Exchange<'a> {
                 framing: Framing::of(&request),
                 has_body: !request.body().is_end_stream(),
             }));
+            if self.keeps_spelling {
+                take_spelling(&mut request);
+            }
             self.session.borrow_mut().call(request)
         });
         self.resumed.set(resumed);
@@ -231,6 +245,19 @@ impl<'e, 'a> hyper::service::Service<Request<Incoming>> for &'e Exchange<'a> {
             exchange: self,
             replying,
         }
+    }
+}
+
+/// Moves the names that the intake has noted from their header into the request's extensions.
+fn take_spelling(request: &mut Request<Incoming>) {
+    let names = request
+        .headers()
+        .get_all(intake::SPELLING)
+        .iter()
+        .next_back();
+    if let Some(spelling) = names.map(|it| Spelling::new(it.as_bytes())) {
+        request.headers_mut().remove(intake::SPELLING);
+        request.extensions_mut().insert(spelling);
     }
 }
 
@@ -260,11 +287,27 @@ impl Future for Responding<'_, '_> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let outgoing = ready!(self.poll_outgoing(cx));
-        let exchange = self.exchange;
+        let (exchange, progress) = (self.exchange, &self.exchange.progress);
+        if let Some(restore) = Restore::of(&outgoing.response) {
+            if progress.poll_flushed().is_pending() {
+                exchange.resumed.set(Some(outgoing));
+                return Poll::Pending;
+            }
+            progress.restore.replace(Some(restore));
+        }
         exchange.server.front.count(&outgoing.response);
-        let track = |body| exchange.progress.track(body, outgoing.receipt);
+        let track = |body| progress.track(body, outgoing.receipt);
         let mut response = outgoing.response.map(track);
-        if exchange.server.is_draining.load(Ordering::Relaxed) && outgoing.tunnel.is_none() {
+        if let Some(splice) = response
+            .extensions_mut()
+            .remove()
+            .filter(|_| exchange.can_splice)
+        {
+            response.body_mut().splice(splice);
+        }
+        let is_last =
+            exchange.server.is_draining.load(Ordering::Relaxed) || progress.is_last_request.get();
+        if is_last && outgoing.tunnel.is_none() {
             (response.headers_mut()).insert(CONNECTION, HeaderValue::from_static("close"));
         }
         if response.body().size_hint().exact().is_none() {

@@ -5,8 +5,10 @@ pub mod admin;
 mod connection;
 mod http1;
 mod http2;
+mod intake;
 mod park;
 mod progress;
+mod restore;
 mod settings;
 mod socket;
 mod workers;
@@ -26,6 +28,7 @@ pub use workers::runtime;
 
 use crate::config::{Config, Limits};
 use crate::front::Front;
+use crate::message::BoxError;
 use settings::Settings;
 
 /// The kernel lowers this to its own limit.
@@ -147,4 +150,10 @@ impl Drop for Endless {
     fn drop(&mut self) {
         self.0.endless.fetch_sub(1, Ordering::Relaxed);
     }
+}
+
+/// The response's head has gone out, so the client sees only an abort, and no job's line has the cause.
+fn log_broken_body(error: BoxError) -> BoxError {
+    tracing::warn!(cause = error.to_string(), "a response was broken off");
+    error
 }

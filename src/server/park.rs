@@ -12,7 +12,7 @@
 use std::future::poll_fn;
 use std::task::Poll;
 
-use http::header::{CONNECTION, TRANSFER_ENCODING};
+use http::header::CONNECTION;
 use http::{Method, Request, Response, Version};
 
 use super::socket::Socket;
@@ -38,18 +38,15 @@ pub struct Resumed {
 }
 
 impl Framing {
-    /// `None` for a chunked request, which cannot be parked. hyper closes the connection after one
-    /// that also had a `Content-Length`, but removes that header, so it cannot be detected here.
-    pub fn of<B>(request: &Request<B>) -> Option<Framing> {
+    pub fn of<B>(request: &Request<B>) -> Framing {
         let asks =
             |option| headers::has_member(headers::values(request.headers(), CONNECTION), option);
         let is_http_10 = request.version() == Version::HTTP_10;
-        let framing = Framing {
+        Framing {
             is_head: request.method() == Method::HEAD,
             is_http_10,
             keeps_alive: !asks("close") && (!is_http_10 || asks("keep-alive")),
-        };
-        (!request.headers().contains_key(TRANSFER_ENCODING)).then_some(framing)
+        }
     }
 
     fn placeholder_head(self) -> String {

@@ -4,14 +4,16 @@
 use std::cell::{Cell, RefCell};
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use hyper::body::{Frame, SizeHint};
 
 use super::Endless;
+use super::restore::Restore;
 use crate::front::Receipt;
 use crate::message::{Body, BoxError};
+use crate::splice::Splice;
 
 #[derive(Default)]
 pub struct Progress {
@@ -26,6 +28,14 @@ pub struct Progress {
     pub has_read: Cell<bool>,
     /// hyper wrote its own bare error for an unreadable head, and the socket dropped it.
     pub has_dropped_error: Cell<bool>,
+    /// No further request will be read, so the next response must say so.
+    pub is_last_request: Cell<bool>,
+    /// The next flush must wake the task, since hyper will not poll again by itself.
+    awaits_flush: Cell<bool>,
+    /// Set while hyper has a head that the socket must restore.
+    pub restore: RefCell<Option<Box<Restore>>>,
+    /// Set while hyper has a placeholder for the bytes in this pipe.
+    pub splice: RefCell<Option<Splice>>,
     /// Receipts of the results that hyper has in full. Each is confirmed at the next flush.
     receipts: RefCell<Vec<Receipt>>,
 }
@@ -46,6 +56,7 @@ pub struct TrackedBody {
     receipt: Option<Receipt>,
     progress: Rc<Progress>,
     pub(super) endless: Option<Endless>,
+    splice: Option<Splice>,
     /// An error, held back for one poll so that hyper first sends what came before it.
     error: Option<BoxError>,
 }
@@ -56,10 +67,23 @@ impl Progress {
         self.has_activity.set(true);
     }
 
-    pub fn flushed(&self) {
+    pub fn flushed(&self, cx: &mut Context<'_>) {
         if self.is_unflushed.replace(false) {
             self.receipts.take().into_iter().for_each(Receipt::confirm);
+            self.splice.take();
         }
+        if self.awaits_flush.replace(false) {
+            cx.waker().wake_by_ref();
+        }
+    }
+
+    /// Ready once hyper has written all that it was given. Only what hyper polls may wait for this.
+    pub fn poll_flushed(&self) -> Poll<()> {
+        if self.is_flushed() {
+            return Poll::Ready(());
+        }
+        self.awaits_flush.set(true);
+        Poll::Pending
     }
 
     pub fn is_answering(&self) -> bool {
@@ -81,8 +105,34 @@ impl Progress {
             receipt,
             progress: self.clone(),
             endless: None,
+            splice: None,
             error: None,
         }
+    }
+}
+
+impl TrackedBody {
+    /// Makes the body go through a pipe, if one can be had.
+    pub fn splice(&mut self, splice: Splice) {
+        if splice.open() {
+            self.splice = Some(splice);
+            // hyper is about to have the head.
+            self.progress.is_unflushed.set(true);
+        }
+    }
+
+    fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let Some(splice) = &self.splice else {
+            return hyper::body::Body::poll_frame(Pin::new(&mut self.body), cx);
+        };
+        // A placeholder must be the first thing that hyper writes next.
+        ready!(self.progress.poll_flushed());
+        let frame = ready!(hyper::body::Body::poll_frame(Pin::new(&mut self.body), cx));
+        self.progress
+            .splice
+            .replace(splice.has_bytes().then(|| splice.clone()));
+        self.progress.is_unflushed.set(true);
+        Poll::Ready(frame)
     }
 }
 
@@ -94,23 +144,16 @@ impl hyper::body::Body for TrackedBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        if self.error.is_some() {
-            if self.progress.is_flushed() {
-                return Poll::Ready(self.error.take().map(Err));
-            }
-        } else {
-            match Pin::new(&mut self.body).poll_frame(cx) {
-                Poll::Ready(Some(Err(error))) => self.error = Some(error),
-                other => return other,
+        if self.error.is_none() {
+            match ready!(self.poll_body(cx)) {
+                Some(Err(error)) => self.error = Some(super::log_broken_body(error)),
+                other => return Poll::Ready(other),
             }
             self.receipt = None;
             self.progress.is_unflushed.set(true);
         }
-        // A blocked socket wakes this task itself.
-        if !self.progress.is_blocked.get() {
-            cx.waker().wake_by_ref();
-        }
-        Poll::Pending
+        ready!(self.progress.poll_flushed());
+        Poll::Ready(self.error.take().map(Err))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -4,11 +4,13 @@ use hyper::server::conn::http1;
 use tokio_rustls::TlsAcceptor;
 
 use crate::config::{Config, HeaderCase, Limits};
-use crate::tls;
+use crate::front::MOST_HEADERS;
+use crate::{splice, tls};
 
 pub struct Settings {
     pub limits: Limits,
     pub http1: http1::Builder,
+    pub keeps_spelling: bool,
     pub tls: Option<TlsAcceptor>,
 }
 
@@ -18,7 +20,7 @@ impl Settings {
         let mut limits = config.limits;
         let files = usize::try_from(files).unwrap_or(usize::MAX);
         // Each running call needs a socket, and perhaps a file for its result.
-        let for_jobs = (64 + 2 * config.concurrency).min(files / 4);
+        let for_jobs = (64 + 2 * splice::MOST_PIPES + 2 * config.concurrency).min(files / 4);
         if files - for_jobs < limits.connections {
             limits.connections = files - for_jobs;
             let most = limits.connections;
@@ -27,13 +29,15 @@ impl Settings {
         let mut http1 = http1::Builder::new();
         http1
             .title_case_headers(true)
-            .preserve_header_case(config.header_case == HeaderCase::Preserve)
+            .allow_multiple_spaces_in_request_line_delimiters(true)
+            .max_headers(MOST_HEADERS + 1)
             .max_header_size(limits.header_size)
             .max_buf_size(limits.header_size.max(400 << 10))
             .header_read_timeout(None);
         Settings {
             limits,
             http1,
+            keeps_spelling: config.header_case == HeaderCase::Preserve,
             tls: config.tls.clone().map(tls::acceptor),
         }
     }

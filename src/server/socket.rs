@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+use super::intake::Intake;
 use super::progress::{Phase, Progress};
 use crate::burst::BurstStream;
 use crate::tls::{self, Duplex};
@@ -28,7 +29,9 @@ pub struct Socket {
     stream: BurstStream,
     /// The TLS session over `stream`. When set, all reads and writes go through it.
     tls: Option<Box<TlsStream<BurstStream>>>,
-    /// Bytes that were read too early or put back. A read returns these first.
+    pub intake: Intake,
+    /// Bytes that have been through `intake`, and were read too early or put back. A read returns
+    /// these first.
     unread: Vec<u8>,
     pub progress: Rc<Progress>,
 }
@@ -40,10 +43,11 @@ pub enum Protocol {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream) -> Socket {
+    pub fn new(stream: TcpStream, keeps_spelling: bool) -> Socket {
         Socket {
             stream: BurstStream::new(stream),
             tls: None,
+            intake: Intake::new(keeps_spelling),
             unread: Vec::new(),
             progress: Rc::default(),
         }
@@ -72,10 +76,23 @@ impl Socket {
         self.unread.splice(..0, bytes.iter().copied());
     }
 
+    /// For HTTP/2 or a tunnel, whose bytes must pass unchanged.
+    pub fn leave_http_1(&mut self) {
+        self.intake.leave_http_1(&mut self.unread);
+    }
+
+    pub fn has_held_input(&self) -> bool {
+        !self.intake.held().trim_ascii().is_empty()
+    }
+
+    pub fn is_plain(&self) -> bool {
+        self.tls.is_none()
+    }
+
     /// Waits until there may be a request to read. False means that none will come.
     pub async fn has_more(&mut self) -> bool {
         // Some clients send a stray line break after a body.
-        if !self.unread.trim_ascii().is_empty() {
+        if !self.unread.trim_ascii().is_empty() || self.has_held_input() {
             return true;
         }
         self.unread = Vec::new();
@@ -93,7 +110,7 @@ impl Socket {
 
     /// Ready once the client has closed its side. Bytes that come first are kept.
     pub fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        while self.unread.len() < READ_AHEAD {
+        while self.unread.len() + self.intake.held().len() < READ_AHEAD {
             if !ready!(self.poll_read_ahead(cx)) {
                 return Poll::Ready(());
             }
@@ -146,7 +163,7 @@ impl Socket {
         let mut chunk = [0; 1024];
         let mut chunk = ReadBuf::new(&mut chunk);
         let read = ready!(self.io().poll_read(cx, &mut chunk));
-        self.unread.extend_from_slice(chunk.filled());
+        self.intake.read_into(chunk.filled(), &mut self.unread);
         Poll::Ready(read.is_ok() && !chunk.filled().is_empty())
     }
 
@@ -157,12 +174,64 @@ impl Socket {
             self.progress.has_dropped_error.set(true);
             return Poll::Ready(Ok(len));
         }
-        let written = self.io().poll_write_vectored(cx, bufs);
+        let written = self.poll_output(cx, bufs);
         self.progress.is_blocked.set(written.is_pending());
         if written.is_ready() {
             self.progress.has_activity.set(true);
         }
         written
+    }
+
+    fn poll_output(
+        &mut self,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if let Some(mut restore) = self.progress.restore.take() {
+            let written = restore.poll_write(cx, self.io(), &bufs[0]);
+            self.progress
+                .restore
+                .replace((!restore.is_done).then_some(restore));
+            return written;
+        }
+        if let Some(splice) = self
+            .progress
+            .splice
+            .borrow()
+            .as_ref()
+            .filter(|it| it.has_bytes())
+        {
+            ready!(self.stream.poll_sent(cx))?;
+            return self.stream.with(|socket| splice.poll_drain(cx, socket));
+        }
+        self.io().poll_write_vectored(cx, bufs)
+    }
+
+    /// Ready with false if nothing could be given to hyper yet.
+    fn poll_input(
+        &mut self,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<bool>> {
+        if self.unread.is_empty() && self.progress.is_between_requests() {
+            self.intake.resume(&mut self.unread);
+        }
+        if !self.unread.is_empty() {
+            let rest = self
+                .unread
+                .split_off(self.unread.len().min(buf.remaining()));
+            buf.put_slice(&std::mem::replace(&mut self.unread, rest));
+            return Poll::Ready(Ok(true));
+        }
+        if self.intake.is_paused() && self.intake.held().len() >= READ_AHEAD {
+            return Poll::Pending;
+        }
+        let start = buf.filled().len();
+        tls::forgive_bare_close(ready!(self.io().poll_read(cx, buf)))?;
+        let input = &buf.filled()[start..];
+        let (is_end, unchanged) = (input.is_empty(), self.intake.read(input, &mut self.unread));
+        buf.set_filled(start + unchanged);
+        Poll::Ready(Ok(is_end || unchanged > 0))
     }
 }
 
@@ -173,18 +242,18 @@ impl AsyncRead for Socket {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let start = buf.filled().len();
-        if self.unread.is_empty() {
-            tls::forgive_bare_close(ready!(self.io().poll_read(cx, buf)))?;
-        } else {
-            let len = self.unread.len().min(buf.remaining());
-            let rest = self.unread.split_off(len);
-            buf.put_slice(&std::mem::replace(&mut self.unread, rest));
+        let mut read = Poll::Ready(false);
+        while read == Poll::Ready(false) {
+            read = self.poll_input(cx, buf)?;
         }
-        if self.progress.is_answering() {
-            self.progress.has_read.set(true);
-        } else if !buf.filled()[start..].trim_ascii_start().is_empty() {
-            self.progress.phase.set(Phase::ReadingHead);
+        let progress = &self.progress;
+        progress.is_last_request.set(self.intake.is_finished());
+        if progress.is_answering() {
+            progress.has_read.update(|it| it || read.is_ready());
+        } else if self.has_held_input() || !buf.filled()[start..].trim_ascii_start().is_empty() {
+            progress.phase.set(Phase::ReadingHead);
         }
+        ready!(read);
         Poll::Ready(Ok(()))
     }
 }
@@ -217,7 +286,11 @@ impl AsyncWrite for Socket {
             self.progress.is_blocked.set(flushed.is_pending());
             ready!(flushed)?;
         }
-        self.progress.flushed();
+        self.progress.flushed(cx);
+        // hyper has found nothing to read, and no socket will tell it that now there is.
+        if self.intake.is_paused() && self.has_held_input() && self.progress.is_between_requests() {
+            cx.waker().wake_by_ref();
+        }
         Poll::Ready(Ok(()))
     }
 

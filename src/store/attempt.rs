@@ -280,6 +280,13 @@ impl RunningJob {
         }
     }
 
+    /// Whether a client will come for the response with an id. If the store cannot say, one may.
+    pub async fn has_client_with_id(&self) -> bool {
+        let attempt = self.attempt;
+        let ask = move |ledger: &mut Ledger, _| ledger.has_client_with_id(attempt);
+        self.store.step(self.backend, ask).await.unwrap_or(true)
+    }
+
     /// Nothing is lost with it but a figure that the next will replace.
     pub fn report_progress(&self, progress: Progress) {
         let (job, progress) = (self.attempt.job, Arc::new(progress));

@@ -1,141 +1,136 @@
 //! One upstream connection, driven by whichever task is using it.
 //!
-//! hyper expects a task for each connection, with channels to its user. Driving it in the user's
-//! own task saves a switch for every message, as long as those channels do not wake that task
-//! while it runs. So hyper is given a [`Relay`], which wakes only a task that is waiting.
+//! The request is written while the response is read, since an upstream may answer before it has
+//! read the whole body. A connection that waits, for a response or in the pool, holds no buffer.
 
-use std::future::poll_fn;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
-use std::task::{Context, Poll, Wake, Waker};
+use std::io;
+use std::mem::MaybeUninit;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
-use http::{Request, Response};
-use hyper::body::Incoming;
-use hyper::client::conn::{TrySendError, http1};
-use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
+use bytes::BytesMut;
+use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 
-use super::dial::Transport;
-use crate::message::Body;
+use super::SendError;
+use super::request::{SendFault, Sending};
+use super::response::{Options, ResponseHead, Scanner};
+use super::transport::Transport;
+use crate::job::{Failure, FailureKind};
 
-type Driver = http1::Connection<TokioIo<Transport>, Body>;
+pub const SMALLEST_READ: usize = 8 << 10;
 
 pub struct Connection {
-    sender: http1::SendRequest<Body>,
-    driver: Option<Driver>,
-    /// What hyper left when it was done with the socket.
-    remains: Option<Upgraded>,
-    relay: Arc<Relay>,
-    waker: Waker,
-}
-
-pub struct Upgraded {
-    pub socket: Transport,
-    /// What the upstream sent right behind its 101.
-    pub early_bytes: Bytes,
-}
-
-struct Relay {
-    state: AtomicU8,
-    task: Mutex<Option<Waker>>,
-}
-
-const QUIET: u8 = 0;
-const WOKEN: u8 = 1;
-const WAITING: u8 = 2;
-
-impl Wake for Relay {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        if self.state.swap(WOKEN, SeqCst) == WAITING {
-            let task = self.task.lock().take();
-            task.into_iter().for_each(Waker::wake);
-        }
-    }
+    pub transport: Transport,
+    /// Bytes that have been read, and not yet used.
+    pub received: BytesMut,
+    sending: Option<Sending>,
+    /// Why the request could not be written to its end.
+    write_error: Option<io::ErrorKind>,
+    scanner: Scanner,
+    /// The upstream has sent something since the request began.
+    pub has_answered: bool,
 }
 
 impl Connection {
-    pub fn new(sender: http1::SendRequest<Body>, driver: Driver) -> Box<Connection> {
-        let relay = Arc::new(Relay {
-            state: AtomicU8::new(WOKEN),
-            task: Mutex::new(None),
-        });
+    pub fn new(transport: Transport) -> Box<Connection> {
         Box::new(Connection {
-            sender,
-            driver: Some(driver),
-            remains: None,
-            waker: relay.clone().into(),
-            relay,
+            transport,
+            received: BytesMut::new(),
+            sending: None,
+            write_error: None,
+            scanner: Scanner::default(),
+            has_answered: false,
         })
     }
 
-    pub fn send(
-        &mut self,
-        request: Request<Body>,
-    ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Body>>>> {
-        let mut response = Box::pin(self.sender.try_send_request(request));
-        poll_fn(move |cx| self.poll_until(cx, |cx| response.as_mut().poll(cx)))
+    pub fn begin(&mut self, request: Sending) {
+        (self.sending, self.has_answered) = (Some(request), false);
     }
 
-    /// Drives the connection until `output`, which it feeds, is ready.
-    pub fn poll_until<T>(
+    /// Whether the upstream was given the whole request.
+    pub fn has_sent_all(&self) -> bool {
+        self.sending.is_none() && self.write_error.is_none()
+    }
+
+    /// A write that meets a reset uses it up, and the read that follows sees a clean close.
+    pub fn was_reset(&self) -> bool {
+        self.write_error == Some(io::ErrorKind::ConnectionReset)
+    }
+
+    /// Ready once nothing more will be written. A failed write is no error here, since the upstream
+    /// may have answered before it closed.
+    pub fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), SendError>> {
+        let Some(sending) = &mut self.sending else {
+            return Poll::Ready(Ok(()));
+        };
+        let sent = ready!(sending.poll(cx, &mut self.transport));
+        self.sending = None;
+        Poll::Ready(match sent {
+            Ok(()) => Ok(()),
+            Err(SendFault::Socket(error)) => {
+                self.write_error = Some(error.kind());
+                Ok(())
+            }
+            Err(SendFault::Body(error)) => {
+                self.write_error = Some(io::ErrorKind::Other);
+                Err(match error.downcast_ref() {
+                    Some(fault) => SendError::Upload(*fault),
+                    None => FailureKind::Broken.because(error).into(),
+                })
+            }
+        })
+    }
+
+    /// Skips interim responses, other than a 101.
+    pub fn poll_head(
         &mut self,
         cx: &mut Context<'_>,
-        mut output: impl FnMut(&mut Context<'_>) -> Poll<T>,
-    ) -> Poll<T> {
+        options: Options,
+    ) -> Poll<Result<ResponseHead, SendError>> {
+        let _ = self.poll_send(cx)?;
+        let mut irregularity = None;
         loop {
-            self.drive();
-            if let Poll::Ready(value) = output(&mut Context::from_waker(&self.waker)) {
-                return Poll::Ready(value);
-            }
-            if self.relay.state.load(SeqCst) != WOKEN {
-                *self.relay.task.lock() = Some(cx.waker().clone());
-                let state = &self.relay.state;
-                if state
-                    .compare_exchange(QUIET, WAITING, SeqCst, SeqCst)
-                    .is_ok()
-                {
-                    return Poll::Pending;
+            if !self.received.is_empty()
+                && let Some(len) = self.scanner.scan(&self.received).map_err(unusable)?
+            {
+                let head = self.received.split_to(len).freeze();
+                let mut head = self.scanner.parse(&head, options).map_err(unusable)?;
+                irregularity = irregularity.or(head.irregularity);
+                if !matches!(head.parts.status.as_u16(), 100 | 102..200) {
+                    head.irregularity = irregularity;
+                    return Poll::Ready(Ok(head));
                 }
+                continue;
             }
-        }
-    }
-
-    /// Whether it is open and between requests.
-    pub fn is_reusable(&mut self) -> bool {
-        self.drive();
-        self.sender.is_ready()
-    }
-
-    pub async fn upgraded(mut self: Box<Self>) -> Option<Upgraded> {
-        poll_fn(|cx| {
-            let _ = self.poll_until(cx, |_| Poll::<()>::Pending);
-            match self.driver {
-                Some(_) => Poll::Pending,
-                None => Poll::Ready(self.remains.take()),
+            // Most responses fit in one read, and then take an allocation of just their size.
+            let mut space = [const { MaybeUninit::uninit() }; SMALLEST_READ];
+            let mut space = ReadBuf::uninit(&mut space);
+            let read = ready!(Pin::new(&mut self.transport).poll_read(cx, &mut space));
+            read.map_err(|error| self.transport.failure(&error))?;
+            if space.filled().is_empty() {
+                let cause = "it closed the connection before a whole response head";
+                return Poll::Ready(Err(FailureKind::Broken.because(cause).into()));
             }
-        })
-        .await
+            self.received.extend_from_slice(space.filled());
+            self.has_answered = true;
+        }
     }
 
-    fn drive(&mut self) {
-        if self.relay.state.swap(QUIET, SeqCst) != WOKEN {
-            return;
-        }
-        let cx = &mut Context::from_waker(&self.waker);
-        // An error also reaches whoever waits for the response or its body.
-        let done = self
-            .driver
-            .take_if(|it| it.poll_without_shutdown(cx).is_ready());
-        if let Some(parts) = done.map(Driver::into_parts) {
-            self.remains = Some(Upgraded {
-                socket: parts.io.into_inner(),
-                early_bytes: parts.read_buf,
-            });
-        }
+    /// Reads into `received`, which must be empty, and returns how much came.
+    pub fn poll_fill(&mut self, cx: &mut Context<'_>, size: usize) -> Poll<io::Result<usize>> {
+        let mut buffer = BytesMut::with_capacity(size);
+        self.received = BytesMut::new();
+        ready!(pin!(self.transport.read_buf(&mut buffer)).poll(cx))?;
+        self.received = buffer;
+        Poll::Ready(Ok(self.received.len()))
     }
+
+    /// Whether it is open, and the upstream has sent nothing that no request asked for.
+    pub fn is_idle(&mut self) -> bool {
+        self.received.is_empty() && self.transport.is_silent()
+    }
+}
+
+fn unusable(fault: &str) -> Failure {
+    FailureKind::Broken.because(format_args!("the response cannot be read: {fault}"))
 }

@@ -5,47 +5,60 @@ mod dial;
 mod download;
 mod login;
 mod pool;
+mod redirect;
+mod request;
+mod response;
 mod rewrite;
+mod transport;
 
-use std::error::Error as _;
+use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
-use http::request::Parts;
-use http::{Request, Response};
+use http::header::LOCATION;
+use http::{HeaderMap, Method, Response};
+use hyper::body::Body as _;
+use prometheus::IntCounter;
 
-pub use connection::Upgraded;
-pub use download::Download;
-pub use login::Handshakes;
+pub use download::{Download, Upgraded};
+pub use login::{Handshakes, Login, Reservation};
+pub use redirect::SamePath;
 
 use crate::config::{Config, HeaderCase, Route};
 use crate::job::{Failure, FailureKind, RouteId};
-use crate::message::{Body, Head, UploadFault, headers};
+use crate::message::{Body, Head, UploadFault};
 use connection::Connection;
 use dial::Dialer;
-use login::Login;
+use download::Ending;
+use login::{Reservations, Reserved};
 use pool::{Home, Pool};
+use request::Sending;
+use response::ResponseHead;
 
 /// A pooled connection that closes later than this was not stale: the upstream had the request.
 const STALE_WITHIN: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
-pub struct Upstreams(ArcSwap<Pools>);
+pub struct Upstreams {
+    pools: ArcSwap<Pools>,
+    reservations: Reservations,
+    irregular_responses: IntCounter,
+}
 
 #[derive(Default)]
 struct Pools {
     /// Routes with one upstream share a pool.
     by_route: HashMap<RouteId, Arc<Pool>>,
-    preserve_case: bool,
+    keeps_spelling: bool,
 }
 
-/// Which connections a request may use.
+/// Which connections a request may use. One that carries a login never uses a pooled one.
+#[derive(Clone, Copy)]
 pub enum Reuse<'a> {
-    /// Any pooled one. If that proves stale, the request is made again from this head.
-    Repeatable(&'a Head),
+    /// Any pooled one. If that proves stale, the request is made again. It must have no body.
+    Repeatable,
     /// One that is very unlikely to be stale, since the request cannot be sent twice.
     Once,
     /// The one on which this client's login has begun, or else a new one.
@@ -59,21 +72,29 @@ pub enum SendError {
 }
 
 impl Upstreams {
+    pub fn new(irregular_responses: IntCounter) -> Upstreams {
+        Upstreams {
+            pools: ArcSwap::default(),
+            reservations: Reservations::default(),
+            irregular_responses,
+        }
+    }
+
     /// Keeps the pools that are still needed, with their connections.
     pub fn configure(&self, config: &Config) -> io::Result<()> {
-        let (old, preserve_case) = (self.0.load(), config.header_case == HeaderCase::Preserve);
+        let old = self.pools.load();
         let mut by_route = HashMap::<_, Arc<Pool>>::default();
         for route in config.all_routes() {
             let mut known = by_route.values().chain(old.by_route.values());
             let pool = match known.find(|it| it.dialer.serves(&route.upstream)) {
                 Some(pool) => pool.clone(),
-                None => Pool::new(Dialer::new(&route.upstream, preserve_case)?).into(),
+                None => Pool::new(Dialer::new(&route.upstream)?).into(),
             };
             by_route.insert(route.id, pool);
         }
-        self.0.store(Arc::new(Pools {
+        self.pools.store(Arc::new(Pools {
             by_route,
-            preserve_case,
+            keeps_spelling: config.header_case == HeaderCase::Preserve,
         }));
         Ok(())
     }
@@ -82,63 +103,165 @@ impl Upstreams {
     pub async fn send(
         &self,
         route: &Route,
-        mut head: Box<Parts>,
+        head: &Head,
         mut body: Body,
         reuse: Reuse<'_>,
     ) -> Result<Response<Download>, SendError> {
-        let pool = self.0.load().of(route)?;
-        let login = Login::of(&head.headers);
-        let mut home = match reuse {
-            Reuse::Login(handshakes) => Home::Handshake(handshakes.clone(), pool.id),
-            // A batch's part, for one, may carry a login too.
-            _ if login.is_some() => Home::Nowhere,
-            Reuse::Repeatable(_) | Reuse::Once => pool.home(),
+        let (pool, keeps_spelling) = {
+            let pools = self.pools.load();
+            (pools.of(route)?, pools.keeps_spelling)
         };
-        let mut idle = home.take(matches!(reuse, Reuse::Repeatable(_)));
-        rewrite::request(route, &mut head)?;
+        let options = response::Options {
+            is_head: head.method == Method::HEAD,
+            keeps_spelling,
+        };
+        let (login, has_body) = (
+            Login::of(head.fields.all("authorization")),
+            !body.is_end_stream(),
+        );
+        let (mut home, mut idle) = self.find_connection(&pool, head, login, reuse);
         loop {
-            let reused_at = idle.is_some().then(Instant::now);
+            let may_be_stale =
+                idle.is_some() && login.is_none() && matches!(reuse, Reuse::Repeatable);
+            let reused_at = may_be_stale.then(Instant::now);
             let mut connection = match idle.take() {
                 Some(connection) => connection,
                 None => Box::pin(pool.dialer.dial(route.connect_timeout)).await?,
             };
-            let mut error = match connection.send(Request::from_parts(*head, body)).await {
-                Ok(mut response) => {
-                    if login.is_some_and(|it| !it.goes_on_after(&response)) {
-                        login::deny_persistence(response.headers_mut());
-                        home = Home::Nowhere;
-                    }
-                    return receive(route, response, connection, home);
-                }
-                Err(error) => error,
-            };
-            (head, body) = match (reused_at, error.take_message(), &reuse) {
-                (Some(_), Some(never_sent), _) => {
-                    let (head, body) = never_sent.into_parts();
-                    (Box::new(head), body)
-                }
-                (Some(at), None, Reuse::Repeatable(head))
-                    if at.elapsed() < STALE_WITHIN && !error.error().is_parse() =>
+            connection.begin(Sending::new(route, head, std::mem::take(&mut body)));
+            let mut response = match poll_fn(|cx| connection.poll_head(cx, options)).await {
+                Ok(response) => response,
+                Err(_)
+                    if !connection.has_answered
+                        && reused_at.is_some_and(|at| at.elapsed() < STALE_WITHIN) =>
                 {
-                    let mut head = Box::new(head.to_parts());
-                    rewrite::request(route, &mut head)?;
-                    (head, Body::default())
+                    continue;
                 }
-                (None, Some(_), _) => {
-                    return Err(FailureKind::Unreachable.because("closed on arrival").into());
-                }
-                (_, None, _) => return Err(error.into_error().into()),
+                Err(error) => return Err(error),
             };
+            match login {
+                Some(login) if login.goes_on_after(&response.parts) => {
+                    return Box::pin(
+                        self.receive_challenge(route, head, response, connection, home),
+                    )
+                    .await;
+                }
+                Some(_) => {
+                    login::deny_persistence(&mut response.parts.headers);
+                    home = Home::Nowhere;
+                }
+                None => {}
+            }
+            return Ok(self.receive(route, head, has_body, response, connection, home));
         }
     }
 
-    /// Closes pooled connections that the upstream has closed or that nothing has used for long.
+    /// Sets aside the connection on which a client's login has begun, for the job that `request` will be.
+    pub fn reserve(
+        &self,
+        route: &Route,
+        request: &mut HeaderMap,
+        handshakes: &Handshakes,
+    ) -> Reservation {
+        let pool = self.pools.load().by_route.get(&route.id).map(|it| it.id);
+        let reserved = Reserved {
+            connection: pool.and_then(|pool| handshakes.0.lock().remove(&pool)),
+            handshakes: handshakes.clone(),
+            until: Instant::now() + route.queue_timeout,
+        };
+        self.reservations.add(reserved, request)
+    }
+
+    /// For a job that has ended, and may never have been sent.
+    pub fn release(&self, request: &Head) {
+        self.reservations.take(&request.fields);
+    }
+
+    /// Closes connections that the upstream has closed or that nothing has used for long.
     pub fn close_unused(&self) {
-        self.0
-            .load()
-            .by_route
-            .values()
-            .for_each(|it| it.close_unused());
+        (self.pools.load().by_route.values()).for_each(|it| it.close_unused());
+        self.reservations.expire();
+    }
+
+    /// Where the request's connection belongs, and an open one if there is one that it may use.
+    fn find_connection(
+        &self,
+        pool: &Pool,
+        head: &Head,
+        login: Option<Login>,
+        reuse: Reuse,
+    ) -> (Home, Option<Box<Connection>>) {
+        let home = match reuse {
+            Reuse::Login(handshakes) => Home::Handshake(handshakes.clone(), pool.id),
+            _ if login.is_none() => pool.home(),
+            // A batch's part has no reservation, nor has a job that another process admitted.
+            _ => {
+                return self.reservations.take(&head.fields).map_or(
+                    (Home::Nowhere, None),
+                    |mut it| {
+                        let connection = it.connection.take_if(|it| it.is_idle());
+                        (Home::Handshake(it.handshakes, pool.id), connection)
+                    },
+                );
+            }
+        };
+        let connection = home.take(matches!(reuse, Reuse::Repeatable));
+        (home, connection)
+    }
+
+    /// An upstream may send its challenge early, and reads the rest of the body before the next message.
+    async fn receive_challenge(
+        &self,
+        route: &Route,
+        request: &Head,
+        response: ResponseHead,
+        mut connection: Box<Connection>,
+        home: Home,
+    ) -> Result<Response<Download>, SendError> {
+        if response.keeps_alive {
+            poll_fn(|cx| connection.poll_send(cx)).await?;
+        }
+        Ok(self.receive(route, request, false, response, connection, home))
+    }
+
+    fn receive(
+        &self,
+        route: &Route,
+        request: &Head,
+        has_body: bool,
+        response: ResponseHead,
+        connection: Box<Connection>,
+        mut home: Home,
+    ) -> Response<Download> {
+        let mut parts = response.parts;
+        if let Some(cause) = response.irregularity {
+            self.irregular_responses.inc();
+            tracing::debug!(
+                route = route.name,
+                cause,
+                "a response breaks HTTP's rules, so its connection is not reused"
+            );
+        }
+        if !response.keeps_alive || response.irregularity.is_some() {
+            home = Home::Nowhere;
+        }
+        if response.has_addresses {
+            if let (307 | 308, Some(location)) =
+                (parts.status.as_u16(), parts.headers.get(LOCATION))
+                && let Some(next) = redirect::same_path(route, request, location.as_bytes())
+            {
+                parts.extensions.insert(next);
+            }
+            rewrite::response(route, request, &mut parts.headers);
+        }
+        let ending = Ending {
+            allows_bare_close: route.upstream.tls.is_legacy,
+            allows_reset: has_body && parts.status.as_u16() >= 400,
+        };
+        Response::from_parts(
+            parts,
+            Download::new(connection, response.framing, home, ending),
+        )
     }
 }
 
@@ -148,31 +271,8 @@ impl Pools {
         if let Some(pool) = self.by_route.get(&route.id) {
             return Ok(pool.clone());
         }
-        let dialer = Dialer::new(&route.upstream, self.preserve_case);
+        let dialer = Dialer::new(&route.upstream);
         Ok(Pool::new(dialer.map_err(|it| FailureKind::Unreachable.because(it))?).into())
-    }
-}
-
-fn receive(
-    route: &Route,
-    response: Response<hyper::body::Incoming>,
-    connection: Box<Connection>,
-    home: Home,
-) -> Result<Response<Download>, SendError> {
-    let mut response = response.map(|body| Download::new(body, connection, home));
-    if headers::has_foreign_coding(response.headers()) {
-        return Err(FailureKind::Broken
-            .because("unknown transfer coding")
-            .into());
-    }
-    rewrite::response(route, &mut response);
-    Ok(response)
-}
-
-fn broken(error: &hyper::Error) -> Failure {
-    match error.source() {
-        Some(cause) => FailureKind::Broken.because(format_args!("{error}: {cause}")),
-        None => FailureKind::Broken.because(error),
     }
 }
 
@@ -182,11 +282,11 @@ impl From<Failure> for SendError {
     }
 }
 
-impl From<hyper::Error> for SendError {
-    fn from(error: hyper::Error) -> SendError {
-        match error.source().and_then(|cause| cause.downcast_ref()) {
-            Some(fault) => SendError::Upload(*fault),
-            None => SendError::Upstream(broken(&error)),
+impl From<SendError> for Failure {
+    fn from(error: SendError) -> Failure {
+        match error {
+            SendError::Upstream(failure) => failure,
+            SendError::Upload(fault) => FailureKind::Broken.because(fault),
         }
     }
 }

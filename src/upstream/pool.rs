@@ -61,14 +61,19 @@ impl Pool {
     pub fn close_unused(&self) {
         for idle in &self.threads {
             let connections = &mut idle.lock().connections;
-            connections
-                .retain_mut(|(it, since)| since.elapsed() < LONGEST_IDLE && it.is_reusable());
+            connections.retain_mut(|(it, since)| since.elapsed() < LONGEST_IDLE && it.is_idle());
         }
     }
 }
 
 impl Home {
+    /// Passes over any connection on which something has come since its last response.
     pub fn take(&self, is_repeatable: bool) -> Option<Box<Connection>> {
+        std::iter::from_fn(|| self.take_any(is_repeatable))
+            .find_map(|mut it| it.is_idle().then_some(it))
+    }
+
+    fn take_any(&self, is_repeatable: bool) -> Option<Box<Connection>> {
         match self {
             Home::Pool(idle) if is_repeatable => idle.lock().connections.pop_back().map(|it| it.0),
             Home::Pool(idle) => idle.lock().take_safely(Instant::now()),

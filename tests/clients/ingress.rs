@@ -26,6 +26,8 @@ pub fn site(address: SocketAddr, backend: SocketAddr) -> String {
     let annotation = |name| value(&format!("nginx.org/{name}"));
     let timeout = annotation("proxy-read-timeout").unwrap_or("60s".into());
     let body_size = annotation("client-max-body-size").unwrap_or("1m".into());
+    let head_size = annotation("proxy-buffer-size").unwrap_or("4k".into());
+    let buffers = annotation("proxy-buffers").unwrap_or("8 4k".into());
     let snippets = annotation("location-snippets").unwrap_or_default();
     let snippets = snippets.replace("stderr", "/dev/stdout");
     let upgrade = match annotation("websocket-services").as_deref() {
@@ -49,6 +51,8 @@ pub fn site(address: SocketAddr, backend: SocketAddr) -> String {
                 {snippets}
                 proxy_read_timeout {timeout};
                 client_max_body_size {body_size};
+                proxy_buffer_size {head_size};
+                proxy_buffers {buffers};
                 proxy_http_version 1.1;
                 proxy_set_header Upgrade {upgrade};
                 proxy_set_header Connection $connection_upgrade;

@@ -9,11 +9,16 @@ use parking_lot::Mutex;
 use crate::driver::python_script;
 use crate::program::{Program, on_path};
 use crate::recipes::nginx_before;
+use crate::support::metrics::HOLDS;
 use crate::support::rig::{Rig, assert_mentions};
-use crate::support::{Proxy, Upstream, reply};
+use crate::support::{Call, PATIENCE, Proxy, Upstream, reply};
 
 /// Like IIS, it serves any request on a connection that has logged in.
 fn ntlm_server() -> Upstream {
+    ntlm_server_with(|call| call.ok("payroll"))
+}
+
+fn ntlm_server_with(serve: impl Fn(Call) + Send + Sync + 'static) -> Upstream {
     // The message's type, an empty target, the flags for Unicode and NTLM, and a nonce.
     let challenge =
         BASE64_STANDARD.encode(b"NTLMSSP\0\x02\0\0\0\0\0\0\0\0\0\0\0\x01\x02\0\0a nonce!");
@@ -32,7 +37,7 @@ fn ntlm_server() -> Upstream {
                 challenged.lock().insert(call.connection);
                 refusal(&format!("NTLM {challenge}"))
             }
-            _ if logged_in.lock().contains(&call.connection) => reply(200, "payroll"),
+            _ if logged_in.lock().contains(&call.connection) => return serve(call),
             _ => refusal("NTLM"),
         };
         call.answer(answer);
@@ -73,6 +78,27 @@ fn so_it_is_behind_the_nginx_recipe_which_reuses_one_connection_for_both() {
     let upstream = ntlm_server();
     let proxy = Proxy::start(&upstream, "");
     assert_login_is_private(&nginx_before(&proxy).url);
+}
+
+#[test]
+#[ignore = "needs curl: run scripts/install-test-tools"]
+fn curl_is_chained_after_its_ntlm_login_for_a_read_and_a_write() {
+    for arguments in [&[][..], &["--data", "pay=1"]] {
+        let (gate, calls) = std::sync::mpsc::channel();
+        let upstream = ntlm_server_with(move |call| gate.send(call).unwrap());
+        let proxy = Proxy::start(&upstream, "hold = '200ms'");
+        let url = proxy.url();
+        std::thread::scope(|scope| {
+            let login = ["--ntlm", "--user", "ann:secret", &url];
+            let client = scope.spawn(move || curl(&[arguments, &login].concat()));
+            let call = calls.recv_timeout(PATIENCE).unwrap();
+            proxy.await_at_least(HOLDS, 3);
+            assert_eq!(call.text(), arguments.last().copied().unwrap_or_default());
+            call.ok("payroll");
+            assert_eq!(client.join().unwrap(), "payroll");
+        });
+        upstream.assert_calls(2);
+    }
 }
 
 #[test]

@@ -22,6 +22,7 @@ mod callback;
 mod cluster;
 mod dashboard;
 mod demo;
+mod differential;
 mod http_clients;
 mod logins;
 mod packaging;

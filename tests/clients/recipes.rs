@@ -175,6 +175,32 @@ fn the_upstream_gets_a_large_body_and_the_truth_about_its_client<G: Gateway>() {
     assert_eq!(rig.count_logged("trusted_proxies"), 0);
 }
 
+fn a_slow_page_load_may_have_a_long_url<G: Gateway>() {
+    let (gateway, rig) = start::<G>("first_hold = '0s'");
+    let load = |target: &str| get(target).navigating();
+    let target = format!("/report?q={}", "x".repeat(8000));
+    let redirect = gateway.connect().fetch(load(&target));
+    assert!(redirect.is_hop(), "{redirect:?}");
+    rig.upstream.call_to(&target).ok("the page");
+    let hop = redirect.location().trim_start_matches("http://api.test");
+    gateway.connect().fetch(load(hop)).assert_ok("the page");
+}
+
+#[test]
+#[ignore = "needs nginx and HAProxy: run scripts/install-test-tools"]
+fn an_http_1_0_request_needs_no_host() {
+    fn through<G: Gateway>() {
+        let (gateway, rig) = start::<G>("");
+        let mut client = gateway.connect();
+        client.send(Message::new("GET /old HTTP/1.0"));
+        let call = rig.upstream.call_to("/old");
+        call.assert_header("Host", &rig.upstream.address.to_string());
+        assert_answered(client, call, "served");
+    }
+    through::<Nginx>();
+    through::<Haproxy>();
+}
+
 fn a_websocket_gets_through<G: Gateway>() {
     let (gateway, rig) = start::<G>("");
     // HAProxy checks the handshake, so these are the key and the answer of RFC 6455.
@@ -317,6 +343,7 @@ on_every_gateway! {
     a_call_longer_than_the_gateways_timeout_completes,
     that_call_is_cut_without_longhold,
     the_upstream_gets_a_large_body_and_the_truth_about_its_client,
+    a_slow_page_load_may_have_a_long_url,
     a_websocket_gets_through,
     no_log_has_an_id,
     an_id_is_reached_under_any_method_with_its_query_and_never_from_a_cache,

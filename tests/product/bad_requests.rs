@@ -1,6 +1,6 @@
 //! Requests that are malformed, oversized or stalled.
 
-use crate::rig::{Rig, assert_answered};
+use crate::rig::{Rig, assert_answered, assert_mentions};
 use crate::support::{Message, get, post, request};
 
 const IMPATIENT: &str = "[limits]\nread_timeout = '300ms'";
@@ -53,12 +53,90 @@ fn a_malformed_request_gets_400() {
 }
 
 #[test]
-fn a_request_with_both_framings_reaches_the_upstream_with_one_and_hides_nothing() {
+fn a_request_whose_framing_is_ambiguous_reaches_nobody_and_ends_its_connection() {
     let rig = Rig::direct("");
-    let both = post("/orders", "3\r\none\r\n0\r\n\r\n").with("Transfer-Encoding", "chunked");
-    let seen = rig.forwarded(both);
-    seen.assert_header("Content-Length", "3");
-    assert_eq!(seen.assert_lacks("Transfer-Encoding").text(), "one");
+    let chunks = "3\r\none\r\n0\r\n\r\n";
+    for (framing, body, cause) in [
+        (
+            "Content-Length: 4\r\nTransfer-Encoding: chunked",
+            chunks,
+            "both",
+        ),
+        (
+            "Transfer-Encoding: chunked\r\nContent-Length: x",
+            chunks,
+            "one number",
+        ),
+        (
+            "Content-Length: 3\r\nContent-Length: 4",
+            "one",
+            "one number",
+        ),
+        ("Content-Length: 3, 3", "one", "one number"),
+        ("Content-Length: +3", "one", "one number"),
+        ("Content-Length: 3\x0b", "one", "one number"),
+        ("Content-Length : 3", "one", "malformed"),
+        ("X: 1\r\n Content-Length: 3", "one", "malformed"),
+        ("X: 1\rContent-Length: 3", "one", "malformed"),
+        ("Transfer-Encoding: \x0bchunked", chunks, "chunked"),
+        ("Transfer-Encoding: identity", "one", "chunked"),
+        ("Transfer-Encoding: chunked, chunked", chunks, "once"),
+        (
+            "Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked",
+            chunks,
+            "once",
+        ),
+        (
+            "Transfer-Encoding: chunked",
+            "3;a\none\r\n0\r\n\r\n",
+            "chunked",
+        ),
+        (
+            "Transfer-Encoding: chunked",
+            "3\r\noneX\r\n0\r\n\r\n",
+            "chunked",
+        ),
+        (
+            "Transfer-Encoding: chunked",
+            "10000000000000003\r\none\r\n0\r\n\r\n",
+            "chunked",
+        ),
+        ("Transfer-Encoding: chunked", "3\r\none\r\n0\r\n", "chunked"),
+    ] {
+        println!("{framing:?} {body:?}");
+        let (mut client, hidden) = (rig.connect(), get("/hidden").head());
+        client.write(format!(
+            "POST / HTTP/1.1\r\nHost: a\r\n{framing}\r\n\r\n{body}{hidden}"
+        ));
+        let response = client.response();
+        assert_mentions(
+            &response.assert_problem(400, "bad_request").text(),
+            &[cause],
+        );
+        client.assert_closed();
+    }
+    rig.upstream.assert_calls(0);
+}
+
+#[test]
+fn a_host_that_a_url_would_read_as_another_gets_400() {
+    for host in ["a@b", "a/b", "a\\b", "a?b", "a#b", "a b", "a\x01b"] {
+        refusal("", get("/").replacing("Host", host).head()).assert_problem(400, "bad_request");
+    }
+}
+
+#[test]
+fn bytes_that_cannot_begin_a_request_are_refused_without_a_line_break() {
+    refusal("", b"\x16\x03\x01\x02\x00").assert_problem(400, "bad_request");
+}
+
+#[test]
+fn a_line_that_never_ends_or_a_thousand_and_one_headers_get_431() {
+    let endless = format!("GET / HTTP/1.1\r\nX: {}", "x".repeat(70_000));
+    let many = (0..1000).fold(get("/"), |request, n| request.with(&format!("X-{n}"), 1));
+    for head in [endless, many.head()] {
+        refusal("", head).assert_problem(431, "request_too_large");
+    }
 }
 
 #[test]

@@ -1,20 +1,11 @@
 //! The duties of any proxy: targets, headers and the Host.
 
-use crate::rig::{Rig, assert_mentions};
+use crate::rig::{DETACHED, Rig, WAYS, assert_mentions};
 use crate::support::{Launch, Message, Upstream, get, reply, request};
-
-const DETACHED: &str = "first_hold = '0s'";
-const WAYS: [&str; 3] = ["", DETACHED, "mode = 'pass'"];
-
-/// Jobs and passed requests take different ways through the proxy, and the same rules apply to each.
-fn every_way(config: &str) -> impl Iterator<Item = Rig> {
-    WAYS.into_iter()
-        .map(move |way| Rig::direct(&format!("{way}\n{config}")))
-}
 
 #[test]
 fn path_and_query_reach_the_upstream_byte_for_byte() {
-    for rig in every_way("") {
+    for rig in Rig::every_way("") {
         for target in ["/a%2fb/%7E/../c//d;v=1?b=2&a=%20+&a", "/a?", "//a/./b"] {
             assert_eq!(rig.forwarded(get(target)).target(), target);
         }
@@ -42,7 +33,7 @@ fn hop_by_hop_headers_and_those_that_connection_names_are_dropped_both_ways() {
             .iter()
             .fold(named.with("X-Kept", 1), |m, name| m.with(name, 1))
     };
-    for rig in every_way("") {
+    for rig in Rig::every_way("") {
         let response = rig.exchange(with_headers(get("/")), with_headers(reply(200, "ok")));
         for message in [&response, &rig.upstream.seen()[0]] {
             assert!(!message.lists("Connection", "X-Hop"), "{message:?}");
@@ -57,7 +48,7 @@ fn hop_by_hop_headers_and_those_that_connection_names_are_dropped_both_ways() {
 #[test]
 fn repeated_headers_stay_apart_and_in_order() {
     let with_headers = |message: Message| message.with("X-Tag", "b").with("X-Tag", "a, c");
-    for rig in every_way("") {
+    for rig in Rig::every_way("") {
         let response = rig.exchange(with_headers(get("/")), with_headers(reply(200, "ok")));
         assert_eq!(response.all("X-Tag"), ["b", "a, c"]);
         assert_eq!(rig.upstream.seen()[0].all("X-Tag"), ["b", "a, c"]);
@@ -66,7 +57,7 @@ fn repeated_headers_stay_apart_and_in_order() {
 
 #[test]
 fn forwarding_headers_are_set_when_absent() {
-    for rig in every_way("") {
+    for rig in Rig::every_way("") {
         rig.forwarded(get("/"))
             .assert_header("X-Forwarded-For", "127.0.0.1")
             .assert_header("X-Forwarded-Host", "api.test")
@@ -81,7 +72,7 @@ fn a_gateways_forwarding_headers_are_kept_and_its_address_appended() {
         .with("X-Forwarded-For", "192.0.2.2")
         .with("X-Forwarded-Host", "www.test")
         .with("X-Forwarded-Proto", "https");
-    for rig in every_way("") {
+    for rig in Rig::every_way("") {
         let seen = rig.forwarded(through_gateway.clone());
         let addresses = seen.all("X-Forwarded-For").join(", ");
         assert_eq!(addresses, "192.0.2.1, 192.0.2.2, 127.0.0.1");
@@ -95,7 +86,7 @@ fn an_http_upstream_gets_the_clients_host_unless_preserve_host_is_off() {
     Rig::direct("")
         .forwarded(get("/"))
         .assert_header("Host", "api.test");
-    for rig in every_way("preserve_host = false") {
+    for rig in Rig::every_way("preserve_host = false") {
         rig.forwarded(get("/"))
             .assert_header("Host", &rig.upstream.address.to_string())
             .assert_header("X-Forwarded-Host", "api.test");
@@ -115,7 +106,7 @@ fn header_names_go_out_in_title_case_or_as_typed() {
         ("", "X-Api-Key: k"),
         ("header_case = 'preserve'", "x-API-kEY: k"),
     ] {
-        for (way, rig) in WAYS.into_iter().zip(every_way(config)) {
+        for (way, rig) in WAYS.into_iter().zip(Rig::every_way(config)) {
             let answer = reply(200, "ok").with("x-API-kEY", "k");
             let (mut client, call) = rig.begin(get("/").with("x-API-kEY", "k"));
             // With `first_hold = '0s'`, the result must not overtake the redirect.
@@ -136,7 +127,7 @@ fn header_names_go_out_in_title_case_or_as_typed() {
 #[test]
 fn a_request_can_never_choose_the_upstream_host() {
     let decoy = Upstream::answering(|call| call.ok("decoy"));
-    for rig in every_way("") {
+    for rig in Rig::every_way("") {
         let absolute = get(&format!("{}/a?b", decoy.url())).replacing("Host", decoy.address);
         assert_eq!(rig.forwarded(absolute).target(), "/a?b");
         rig.forwarded(get(&format!("//{}/a", decoy.address)));
@@ -148,7 +139,7 @@ fn a_request_can_never_choose_the_upstream_host() {
 
 #[test]
 fn longhold_headers_from_a_client_are_dropped() {
-    for rig in every_way("") {
+    for rig in Rig::every_way("") {
         rig.forwarded(get("/").with("Longhold-Callback-Url", "/mine"))
             .assert_lacks("Longhold-Callback-Url");
     }

@@ -57,19 +57,6 @@ fn a_response_served_from_its_own_url_is_left_alone() {
 }
 
 #[test]
-fn a_307_or_308_at_the_end_of_a_writes_chain_is_a_502_that_advises_block_mode() {
-    let rig = Rig::detached("");
-    for status in [307, 308] {
-        let moved = reply(status, "").with("Location", "/v2/orders");
-        let response = rig.exchange(post("/orders", "one"), moved.clone());
-        response.assert_problem(502, "upstream_failed");
-        assert_mentions(&response.text(), &["block"]);
-        rig.exchange(get("/orders"), moved).assert_status(status);
-    }
-    rig.upstream.assert_calls(4);
-}
-
-#[test]
 fn a_location_at_the_upstreams_own_address_becomes_a_path() {
     for config in ["", "first_hold = '0s'", "mode = 'pass'"] {
         let rig = Rig::direct(config);

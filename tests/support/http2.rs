@@ -87,7 +87,7 @@ impl Http2 {
         );
         let mut head = http::Request::builder().method(request.method()).uri(url);
         for (name, value) in &request.clone().without("Host").headers {
-            head = head.header(name, value);
+            head = head.header(name, value.as_bytes());
         }
         let mut sender = wait(&self.runtime, self.sender.clone().ready())?;
         let (head, upload) = sender.send_request(head.body(()).unwrap(), is_all)?;

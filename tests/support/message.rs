@@ -10,6 +10,8 @@ pub struct Message {
     pub headers: Vec<(String, String)>,
     /// Without chunk framing.
     pub body: Vec<u8>,
+    /// The head byte for byte, if the message was read from a connection.
+    pub received: Vec<u8>,
 }
 
 /// A request for the host `api.test`, with no other header.
@@ -35,6 +37,7 @@ impl Message {
             line: line.to_owned(),
             headers: Vec::new(),
             body: Vec::new(),
+            received: Vec::new(),
         }
     }
 
@@ -156,6 +159,15 @@ impl Message {
     #[track_caller]
     pub fn assert_header(&self, name: &str, value: &str) -> &Self {
         assert_eq!(self.header(name), Some(value), "{name} of {self:?}");
+        self
+    }
+
+    /// Checks that the head that was received holds these very bytes.
+    #[track_caller]
+    pub fn assert_received(&self, bytes: impl AsRef<[u8]>) -> &Self {
+        let (head, bytes) = (self.received.escape_ascii(), bytes.as_ref());
+        let is_there = self.received.windows(bytes.len()).any(|it| it == bytes);
+        assert!(is_there, "{} should be in {head}", bytes.escape_ascii());
         self
     }
 

@@ -26,6 +26,7 @@ mod journal;
 mod message;
 pub mod metrics;
 pub mod nodes;
+pub mod old_tls;
 mod proxy;
 pub mod redis;
 pub mod relay;

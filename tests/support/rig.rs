@@ -6,6 +6,8 @@ use crate::support::metrics::{ADMITTED, HANG_UPS, HOLDS, JOBS_ENDED};
 use crate::support::{Call, Client, Launch, Message, Proxy, Upstream, get, reply};
 
 pub const MIB: usize = 1 << 20;
+pub const DETACHED: &str = "first_hold = '0s'";
+pub const WAYS: [&str; 3] = ["", DETACHED, "mode = 'pass'"];
 
 pub struct Rig {
     pub proxy: Proxy,
@@ -39,6 +41,28 @@ impl Rig {
     /// Holds are short, so a chain goes on hopping until its call is answered.
     pub fn hopping(config: &str) -> Self {
         Self::new(&format!("hold = '20ms'\n{config}"))
+    }
+
+    /// Jobs, hops and passed requests take different ways through the proxy, and the same rules apply.
+    pub fn every_way(config: &str) -> impl Iterator<Item = Rig> {
+        (WAYS.into_iter()).map(move |way| Rig::direct(&format!("{way}\n{config}")))
+    }
+
+    /// Like [`Rig::exchange`] for bytes that no [`Message`] can hold. The upstream closes after its answer.
+    /// Returns what the upstream saw too.
+    #[track_caller]
+    pub fn exchange_bytes(
+        &self,
+        request: impl AsRef<[u8]>,
+        answer: impl AsRef<[u8]>,
+    ) -> (Message, Message) {
+        let mut client = self.connect();
+        client.write(request);
+        let mut call = self.upstream.call();
+        call.wire.write(answer);
+        let request = call.request.clone();
+        drop(call);
+        (request, self.follow(client.response()))
     }
 
     /// Sends a request that must get a call of its own.

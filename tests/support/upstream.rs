@@ -115,7 +115,8 @@ impl Upstream {
         self.seen().iter().map(line).collect()
     }
 
-    fn gated(wrap: impl Fn(TcpStream) -> Wire + Send + 'static) -> Self {
+    /// Like [`Upstream::start`], through whatever `wrap` puts on each socket.
+    pub fn gated(wrap: impl Fn(TcpStream) -> Wire + Send + 'static) -> Self {
         let (gate, calls) = mpsc::channel();
         Self::listen(wrap, move |call| drop(gate.send(call)), calls)
     }

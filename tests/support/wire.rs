@@ -81,20 +81,26 @@ impl Wire {
         assert_eq!(String::from_utf8_lossy(&rest), "", "bytes before the close");
     }
 
-    pub(super) fn head(&mut self) -> io::Result<Message> {
-        let mut message = Message::new(&self.line()?);
+    pub fn head(&mut self) -> io::Result<Message> {
+        let mut received = Vec::new();
+        let mut message = Message::new(&self.line_into(&mut received)?);
         loop {
-            let line = self.line()?;
+            let line = self.line_into(&mut received)?;
             match line.split_once(':') {
                 Some((name, value)) => message = message.with(name, value.trim()),
-                None if line.is_empty() => return Ok(message),
+                None if line.is_empty() => {
+                    return Ok(Message {
+                        received,
+                        ..message
+                    });
+                }
                 None => return Err(io::Error::other(format!("not a header: {line:?}"))),
             }
         }
     }
 
     /// Reads the body that `head` announces, or gives `None` if it announces none.
-    pub(super) fn framed_body(&mut self, head: &Message) -> io::Result<Option<Vec<u8>>> {
+    pub fn framed_body(&mut self, head: &Message) -> io::Result<Option<Vec<u8>>> {
         if head.lists("Transfer-Encoding", "chunked") {
             let mut body = Vec::new();
             loop {
@@ -124,9 +130,16 @@ impl Wire {
     }
 
     fn line(&mut self) -> io::Result<String> {
-        let mut line = Vec::new();
-        self.stream.read_until(b'\n', &mut line)?;
-        let line = line.strip_suffix(b"\r\n").ok_or(ErrorKind::UnexpectedEof)?;
+        self.line_into(&mut Vec::new())
+    }
+
+    /// Also adds the line's own bytes to `received`.
+    fn line_into(&mut self, received: &mut Vec<u8>) -> io::Result<String> {
+        let start = received.len();
+        self.stream.read_until(b'\n', received)?;
+        let line = received[start..]
+            .strip_suffix(b"\r\n")
+            .ok_or(ErrorKind::UnexpectedEof)?;
         Ok(String::from_utf8_lossy(line).into_owned())
     }
 }

@@ -19,6 +19,7 @@ pub async fn run(machine: &Machine) -> Result<Vec<Row>> {
     let body = noise(BODY_SIZE);
     let load = Load {
         path: "/large",
+        upload: None,
         body: &body,
         connections: 4,
     };
@@ -44,13 +45,13 @@ pub async fn run(machine: &Machine) -> Result<Vec<Row>> {
     })
     .await?;
 
-    // Splicing is off by default and no use with TLS, and on loopback it only hands on references
-    // to the origin's page cache. So it is shown, but the target is against proxies that copy.
     let measure = "CPU per GiB of large responses in `pass` mode";
     let copying = Row::new(measure, "ms", &[longhold, nginx, haproxy]);
-    let measure = "the same, beside a proxy that never reads the bytes";
+    let measure = "the same, beside a proxy that splices too";
     Ok(vec![
         copying.must_reach(1.25).aim(1.0),
-        Row::new(measure, "ms", &[longhold, spliced]),
+        Row::new(measure, "ms", &[longhold, spliced])
+            .must_reach(1.5)
+            .aim(1.0),
     ])
 }

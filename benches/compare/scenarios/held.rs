@@ -24,7 +24,7 @@ pub async fn run(machine: &Machine) -> Result<Vec<Row>> {
     let figures = medians(3, contestants, async |each| kib(machine, each).await).await?;
     let measure = "resident memory per held request, 8,000 held, each its own queued job";
     let row = Row::new(measure, "KiB", &figures);
-    Ok(vec![row.must_reach(0.4).aim(0.25)])
+    Ok(vec![row.must_reach(0.33).aim(0.25)])
 }
 
 async fn kib(machine: &Machine, contestant: &Contestant) -> Result<f64> {

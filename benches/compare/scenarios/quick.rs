@@ -9,21 +9,27 @@ use crate::quick_origin::QuickOrigin;
 use crate::report::Row;
 use crate::rounds::{medians, medians_of};
 use crate::store::SqliteStore;
-use crate::wrk::QUICK;
+use crate::wrk::{Load, QUICK, QUICK_POST};
 
 const SECONDS: u64 = 3;
 const ID_AT_ONCE: &str = "[[route]]\npath = '/slow'\nfirst_hold = '0s'";
 
 pub async fn one_thread(machine: &Machine) -> Result<Vec<Row>> {
-    let contestants = [
-        Contestant::longhold(""),
-        Contestant::nginx(),
-        Contestant::haproxy(),
-    ];
-    let figures = medians(5, contestants, async |each| micros(machine, each).await).await?;
-    let measure = "CPU per quick request, one thread, every URL distinct";
-    let row = Row::new(measure, "µs", &figures);
-    Ok(vec![row.must_reach(1.0).aim(0.8)])
+    let mut rows = Vec::new();
+    for (method, load) in [("GET", QUICK), ("POST", QUICK_POST)] {
+        let contestants = [
+            Contestant::longhold(""),
+            Contestant::nginx(),
+            Contestant::haproxy(),
+        ];
+        let figures = medians(5, contestants, async |each| {
+            micros(machine, each, &load).await
+        })
+        .await?;
+        let measure = format!("CPU per quick {method}, one thread, every URL distinct");
+        rows.push(Row::new(measure, "µs", &figures).must_reach(1.0).aim(0.8));
+    }
+    Ok(rows)
 }
 
 /// Both may use two cores, so that only the number of threads differs.
@@ -33,7 +39,10 @@ pub async fn two_threads(machine: &Machine) -> Result<Vec<Row>> {
         longhold.clone().set("threads", 2).named("two threads"),
         longhold.named("one thread on the same two cores"),
     ];
-    let figures = medians(3, contestants, async |each| micros(machine, each).await).await?;
+    let figures = medians(3, contestants, async |each| {
+        micros(machine, each, &QUICK).await
+    })
+    .await?;
     let row = Row::new("CPU per quick request, two threads", "µs", &figures);
     Ok(vec![row])
 }
@@ -47,9 +56,9 @@ pub async fn on_sqlite(machine: &Machine) -> Result<Vec<Row>> {
             true => store.longhold(ID_AT_ONCE),
             false => Contestant::longhold(ID_AT_ONCE),
         };
-        let (proxy, origin) = warmed_up(machine, &longhold).await?;
+        let (proxy, origin) = warmed_up(machine, &longhold, &QUICK).await?;
         let before = proxy.process.bytes_written()?;
-        let micros = micros_of(&proxy, &origin).await?;
+        let micros = micros_of(&proxy, &origin, &QUICK).await?;
         if is_stored {
             quick_bytes += proxy.process.bytes_written()? - before;
             job_bytes = bytes_for_an_id(&proxy).await?;
@@ -75,19 +84,23 @@ async fn bytes_for_an_id(proxy: &Server) -> Result<f64> {
     Ok(bytes)
 }
 
-async fn micros(machine: &Machine, contestant: &Contestant) -> Result<f64> {
-    let (proxy, origin) = warmed_up(machine, contestant).await?;
-    micros_of(&proxy, &origin).await
+async fn micros(machine: &Machine, contestant: &Contestant, load: &Load<'_>) -> Result<f64> {
+    let (proxy, origin) = warmed_up(machine, contestant, load).await?;
+    micros_of(&proxy, &origin, load).await
 }
 
-async fn warmed_up(machine: &Machine, contestant: &Contestant) -> Result<(Server, QuickOrigin)> {
+async fn warmed_up(
+    machine: &Machine,
+    contestant: &Contestant,
+    load: &Load<'_>,
+) -> Result<(Server, QuickOrigin)> {
     let origin = QuickOrigin::start(machine).await?;
     let proxy = contestant.start(machine, origin.address()).await?;
-    QUICK.warm_up(&proxy, &origin).await?;
+    load.warm_up(&proxy, &origin).await?;
     Ok((proxy, origin))
 }
 
-async fn micros_of(proxy: &Server, origin: &QuickOrigin) -> Result<f64> {
-    let outcome = QUICK.run(proxy, origin, SECONDS).await?;
+async fn micros_of(proxy: &Server, origin: &QuickOrigin, load: &Load<'_>) -> Result<f64> {
+    let outcome = load.run(proxy, origin, SECONDS).await?;
     Ok(outcome.cpu.as_secs_f64() * 1e6 / outcome.requests as f64)
 }

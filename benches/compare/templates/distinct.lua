@@ -1,11 +1,12 @@
--- Asks for a different URL each time. Arguments: the target's prefix, and the header lines.
+-- Asks for a different URL each time. Arguments: the method with the target's prefix, and all that
+-- follows the request line.
 
 local before, after
 local sent = 0
 
 function init(args)
-  before = "GET " .. args[1]
-  after = " HTTP/1.1\r\n" .. args[2] .. "\r\n"
+  before = args[1]
+  after = " HTTP/1.1\r\n" .. args[2]
 end
 
 -- Not wrk.format, which is several times dearer, on the core that the origin needs too.

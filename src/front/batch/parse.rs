@@ -17,7 +17,7 @@ use crate::config::{Config, Route, normal_path};
 use crate::front::hooks;
 use crate::front::links::Link;
 use crate::front::problem::Problem;
-use crate::message::{Fields, headers, place};
+use crate::message::{Fields, escape, headers, place};
 
 /// Gateways and frameworks trust these to say who is calling, or what was asked for.
 const FORWARDING: [&str; 10] = [
@@ -192,6 +192,7 @@ impl Plan {
         {
             return Err(format!("a part cannot set {written:.64}"));
         }
+        let value = escape::header_value(value.as_bytes()).ok_or_else(invalid)?;
         match self.inherited.get(&name).or(self.taken.get(&read_as)) {
             None => Ok(Some((name, value))),
             // Clients send these two unasked, so a clash says nothing of what the caller meant.
@@ -228,7 +229,10 @@ fn target(config: &Config, url: &str) -> Result<Uri, String> {
         return Err(format!("`url` is longer than {LONGEST_URL} bytes"));
     }
     let is_path = url.starts_with('/') && !url.starts_with("//");
-    let uri = url.parse::<Uri>().ok().filter(|_| is_path);
+    let uri = escape::target(url.as_bytes())
+        .parse::<Uri>()
+        .ok()
+        .filter(|_| is_path);
     let uri = uri.ok_or("`url` must be a path, such as \"/reports/7\"")?;
     let path = normal_path(uri.path());
     let is_ours = Link::parse(&uri, &config.pending_path).is_some()

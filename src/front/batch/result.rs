@@ -16,7 +16,7 @@ use crate::front::cors::Cors;
 use crate::front::deliver;
 use crate::front::problem::Problem;
 use crate::job::{Failure, FailureKind};
-use crate::message::{Body, Budget, Fields, Kept, NoRoom, Priority, Spool, embed};
+use crate::message::{Body, Budget, Fields, Kept, NoRoom, Priority, Spool, embed, escape};
 use crate::store::Answer;
 
 /// Entries are gathered into writes of about this size.
@@ -113,7 +113,9 @@ fn problem_entry(id: &Value, problem: &Problem) -> Vec<u8> {
 }
 
 fn write(id: &Value, head: &Parts, body: &[u8]) -> Vec<u8> {
-    let text = |value: &HeaderValue| Value::from(String::from_utf8_lossy(value.as_bytes()));
+    let text = |value: &HeaderValue| {
+        Value::from(String::from_utf8_lossy(&escape::restore(value.as_bytes())))
+    };
     let header = |name: &http::HeaderName| {
         let mut values: Vec<_> = head.headers.get_all(name).iter().map(text).collect();
         let value = if values.len() == 1 {

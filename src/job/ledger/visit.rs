@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::records::{Expected, Pickup, State};
 use super::{Ledger, Topic};
 use crate::job::{
-    Deliverable, Failure, FailureKind, Fingerprint, Id, JobNumber, Join, NO_JOIN, Name,
+    Attempt, Deliverable, Failure, FailureKind, Fingerprint, Id, JobNumber, Join, NO_JOIN, Name,
     RETURN_GRACE, Request, Response, TicketKey, Time,
 };
 
@@ -110,6 +110,13 @@ impl<R: Request> Ledger<R> {
         self.tables.list(Name::Ready(key), number);
         self.settle_job(number, now);
         true
+    }
+
+    /// Whether some client of the attempt's job has been given an id. A batch's part has one too, but
+    /// its response reaches the client as data.
+    pub fn has_client_with_id(&mut self, attempt: Attempt) -> bool {
+        let is_part = self.has_ticket(attempt.sender) && self.ticket(attempt.sender).part.is_some();
+        !is_part && self.has_job(attempt.job) && self.job(attempt.job).had_id
     }
 
     pub fn attend(&mut self, id: Id, now: Time) -> Option<(TicketKey, R::Chain)> {

@@ -59,6 +59,7 @@ pub async fn serve(server: &Arc<Server>, socket: &mut Socket, session: &Session)
     let limits = server.limits();
     // The socket drops writes made between requests, so all of HTTP/2 counts as one long response.
     socket.progress.request_began();
+    socket.leave_http_1();
     let connection = Rc::new(Connection {
         server: server.clone(),
         session: session.clone().into(),

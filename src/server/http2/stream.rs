@@ -10,7 +10,8 @@ use std::task::Poll;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use h2::Reason;
-use http::{Method, Request, Response, StatusCode};
+use http::header::AUTHORIZATION;
+use http::{Method, Request, Response, StatusCode, Uri};
 use hyper::body::{Body as _, Incoming};
 use tokio::time::{Sleep, sleep_until};
 use tower::Service as _;
@@ -18,8 +19,7 @@ use tower::Service as _;
 use super::Connection;
 use super::body::{PacedBody, SendState};
 use crate::front::{Receipt, Reply, Replying};
-use crate::message::Body;
-use crate::message::headers;
+use crate::message::{Body, escape, headers};
 
 /// Both hyper's service and its executor. For each stream hyper calls `call` and then `execute`.
 #[derive(Clone)]
@@ -58,13 +58,13 @@ impl hyper::service::Service<Request<Incoming>> for Streams {
     type Error = h2::Error;
     type Future = LocalBoxFuture<'static, Result<Response<PacedBody>, h2::Error>>;
 
-    fn call(&self, request: Request<Incoming>) -> Self::Future {
+    fn call(&self, mut request: Request<Incoming>) -> Self::Future {
         if !self.connection.has_room() {
             return ready(Err(Reason::REFUSED_STREAM.into())).boxed_local();
         }
         // NTLM and Negotiate log in a whole connection, and a gateway may put many callers on this
         // one.
-        if headers::logs_in_connection(request.headers()) {
+        if headers::login_token(headers::values(request.headers(), AUTHORIZATION)).is_some() {
             return ready(Err(Reason::HTTP_1_1_REQUIRED.into())).boxed_local();
         }
         self.connection.count(|open| open.streams += 1);
@@ -75,9 +75,22 @@ impl hyper::service::Service<Request<Incoming>> for Streams {
             receipt: Cell::new(None),
         });
         self.next.set(Some(stream.clone()));
+        escape_head(&mut request);
         let is_head = request.method() == Method::HEAD;
         let replying = self.connection.session.borrow_mut().call(request);
         stream.respond(replying, is_head).map(Ok).boxed_local()
+    }
+}
+
+/// The head has passed the `http` crate's checks, so only what looks like an escape needs one.
+fn escape_head(request: &mut Request<Incoming>) {
+    escape::values(request.headers_mut());
+    let target = request.uri().path_and_query().map_or("", |it| it.as_str());
+    if target.as_bytes().contains(&escape::LEAD) {
+        let mut parts = request.uri().clone().into_parts();
+        parts.path_and_query = escape::target(target.as_bytes()).parse().ok();
+        // One that has grown too long is left with no host, and is refused.
+        *request.uri_mut() = Uri::from_parts(parts).unwrap_or_default();
     }
 }
 
@@ -101,6 +114,7 @@ impl Stream {
         server.front.count(&outgoing.response);
         self.stage.set(Stage::Answered);
         self.receipt.set(outgoing.receipt);
+        escape::restore_values(outgoing.response.headers_mut());
         let status = outgoing.response.status();
         if is_head || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
             *outgoing.response.body_mut() = Body::default();

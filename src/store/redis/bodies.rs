@@ -14,8 +14,7 @@ use super::link::redis_of;
 use super::script::millis;
 use crate::job::{self, Failure, FailureKind, Medium, RETURN_GRACE};
 use crate::message::{
-    Arrival, Extent, Fields, Head, Kept, Message, Priority, Request, Response, Spool, StoredCopy,
-    Trash, random,
+    Arrival, Extent, Kept, Message, Priority, Request, Response, Spool, StoredCopy, Trash, random,
 };
 use crate::store::{Down, Store};
 
@@ -127,14 +126,9 @@ impl RedisStore {
                 body => break body?,
             }
         };
-        let (head, fields) = (&request.head, request.head.fields.as_bytes().to_vec());
         let arrival = Arrival {
             route: request.route.clone(),
-            head: Head::new(
-                head.method.clone(),
-                head.target.clone(),
-                Fields::from_bytes(fields),
-            ),
+            head: request.head.clone(),
             body,
             body_digest: request.body_digest,
             caller: request.caller,

@@ -22,7 +22,7 @@ use super::server::Server;
 use crate::config::Redis;
 use crate::job::Time;
 use crate::store::Clock;
-use crate::tls::TlsClient;
+use crate::tls::{Peer, Settings, TlsClient};
 
 pub struct Dialer {
     settings: Redis,
@@ -46,7 +46,11 @@ pub struct Commands {
 
 impl Dialer {
     pub fn new(settings: &Redis) -> Result<Dialer, StoreError> {
-        let tls = || TlsClient::new(&settings.url.host, &settings.extra_roots, None);
+        let trust = Settings {
+            extra_roots: settings.extra_roots.clone(),
+            ..Settings::default()
+        };
+        let tls = || TlsClient::new(&settings.url.host, &trust, Peer::Store);
         let tls = settings.url.is_tls.then(tls).transpose();
         Ok(Dialer {
             tls: tls.map_err(|cause| StoreError(format!("{}: {cause}", settings.url)))?,
@@ -80,7 +84,10 @@ impl Dialer {
             let socket = TcpStream::connect((&*url.host, url.port)).await?;
             socket.set_nodelay(true)?;
             let connection = match &self.tls {
-                Some(tls) => self.greet(tls.connect(socket).await?, longest_wait).await?,
+                Some(tls) => {
+                    self.greet(tls.connect(socket).await?.into_io(), longest_wait)
+                        .await?
+                }
                 None => self.greet(socket, longest_wait).await?,
             };
             connection.commands.check_version().await?;

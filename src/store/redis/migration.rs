@@ -284,7 +284,7 @@ impl Migration<'_> {
             true => Kept::Memory(body.into()),
             false => self.redis.download(key, about.size, || ()).await?,
         };
-        Ok((about, Fields::from_bytes(fields), body))
+        Ok((about, Fields::from_lines(&fields), body))
     }
 
     async fn upload(&self, message: Message) -> Result<(), Damaged> {

@@ -171,7 +171,7 @@ impl Context {
         let head = Head::new(
             stored.method.parse()?,
             stored.target,
-            Fields::from_bytes(stored.fields.into()),
+            Fields::from_lines(&stored.fields),
         );
         let arrival = Arrival {
             route: self
@@ -200,7 +200,7 @@ impl Context {
         stored: StoredResponse,
         stream: Option<&Arc<Response>>,
     ) -> Result<Arc<Response>, Damaged> {
-        let fields = Fields::from_bytes(stored.fields.into());
+        let fields = Fields::from_lines(&stored.fields);
         let head = Response::stored_head(stored.status, stored.reason.map(Vec::from), &fields)?;
         let response = Arc::new(match (&stored.body, stream) {
             (StoredBody::Live, Some(stream)) => return Ok(stream.clone()),
@@ -247,7 +247,7 @@ impl StoredRequest {
             claim: job::Request::claim(request),
             method: request.head.method.as_str().into(),
             target: request.head.target.clone(),
-            fields: Bytes::copy_from_slice(request.head.fields.as_bytes()),
+            fields: request.head.fields.to_lines().into(),
             body: StoredBody::of(&Message::Request(request.clone())),
             body_digest: request.body_digest,
             address: request.caller.address,
@@ -261,7 +261,7 @@ impl StoredResponse {
         StoredResponse {
             status: response.status.as_u16(),
             reason: response.reason().map(Bytes::copy_from_slice),
-            fields: Bytes::copy_from_slice(response.fields.as_bytes()),
+            fields: response.fields.to_lines().into(),
             body: StoredBody::of(&Message::Response(response.clone())),
         }
     }

@@ -295,7 +295,7 @@ impl Loader<'_> {
         let stored = Stored {
             extent,
             line: (line, rest),
-            fields: Fields::from_bytes(fields),
+            fields: Fields::from_lines(&fields),
             body,
             body_digest,
         };

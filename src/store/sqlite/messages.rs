@@ -69,14 +69,15 @@ impl Copying {
                 (it.status.as_str(), reason, &it.fields, None)
             }
         };
+        let fields = fields.to_lines();
         let line = [first.as_bytes(), b" ", second].concat();
         let sql = "INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         db.prepare_cached(sql)?.execute(params![
             self.extent.id,
             line,
-            fields.as_bytes(),
+            &fields,
             Count(self.extent.size),
-            checksum(&line, fields.as_bytes(), self.digest.finish()),
+            checksum(&line, &fields, self.digest.finish()),
             request.map(|it| &it.route.name),
             request.map(|it| it.route.matcher.to_string()),
             request.map(|it| it.route.upstream.to_string()),
@@ -130,9 +131,9 @@ pub fn read_body(
 pub fn erase_cookies(db: &Connection, id: i64) -> rusqlite::Result<()> {
     let mut select =
         db.prepare_cached("SELECT line, fields, checksum FROM messages WHERE id = ?")?;
-    let (line, fields, mut sum): (Vec<u8>, _, _) = select.query_row([id], |row| row.try_into())?;
-    let old = Fields::from_bytes(fields);
-    let mut headers = old.unpack();
+    let (line, old, mut sum): (Vec<u8>, Vec<u8>, _) =
+        select.query_row([id], |row| row.try_into())?;
+    let mut headers = Fields::from_lines(&old).unpack();
     if headers.remove(http::header::SET_COOKIE).is_none() {
         return Ok(());
     }
@@ -143,13 +144,13 @@ pub fn erase_cookies(db: &Connection, id: i64) -> rusqlite::Result<()> {
     while let Some(piece) = pieces.next()? {
         digest.update(piece.get_ref(0)?.as_blob()?);
     }
-    let (fields, body) = (Fields::pack(&headers), digest.finish());
+    let (fields, body) = (Fields::pack(&headers).to_lines(), digest.finish());
     // A damaged message must not come to look sound.
-    if checksum(&line, old.as_bytes(), body) == sum {
-        sum = checksum(&line, fields.as_bytes(), body);
+    if checksum(&line, &old, body) == sum {
+        sum = checksum(&line, &fields, body);
     }
     db.prepare_cached("UPDATE messages SET fields = ?, checksum = ? WHERE id = ?")?
-        .execute(params![fields.as_bytes(), sum, id])?;
+        .execute(params![&fields, sum, id])?;
     Ok(())
 }
 

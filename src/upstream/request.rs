@@ -1,0 +1,152 @@
+//! Writes a request to an upstream, as HTTP/1.1.
+
+use std::io::{self, IoSlice, Write};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use hyper::body::Body as _;
+use tokio::io::AsyncWrite;
+
+use super::login;
+use crate::config::Route;
+use crate::message::{Body, BoxError, Head, escape};
+
+/// What is left to write of a request.
+pub struct Sending {
+    /// The head, or a chunk's framing. It goes before `data`.
+    framing: Vec<u8>,
+    data: Bytes,
+    /// Gone once it has ended.
+    body: Option<Body>,
+    is_chunked: bool,
+}
+
+pub enum SendFault {
+    Socket(io::Error),
+    Body(BoxError),
+}
+
+impl Sending {
+    pub fn new(route: &Route, head: &Head, body: Body) -> Sending {
+        let len = body.size_hint().exact();
+        Sending {
+            framing: write_head(route, head, len),
+            data: Bytes::new(),
+            body: (len != Some(0)).then_some(body),
+            is_chunked: len.is_none(),
+        }
+    }
+
+    pub fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &mut (impl AsyncWrite + Unpin),
+    ) -> Poll<Result<(), SendFault>> {
+        loop {
+            let is_waiting = self.data.is_empty() && self.poll_body(cx)?.is_pending();
+            if self.framing.is_empty() && self.data.is_empty() {
+                ready!(Pin::new(&mut *socket).poll_flush(cx)).map_err(SendFault::Socket)?;
+                return match is_waiting {
+                    true => Poll::Pending,
+                    false => Poll::Ready(Ok(())),
+                };
+            }
+            let pieces = [IoSlice::new(&self.framing), IoSlice::new(&self.data)];
+            match ready!(Pin::new(&mut *socket).poll_write_vectored(cx, &pieces)) {
+                Ok(0) => {
+                    return Poll::Ready(Err(SendFault::Socket(io::ErrorKind::WriteZero.into())));
+                }
+                Ok(len) => self.advance(len),
+                Err(error) => return Poll::Ready(Err(SendFault::Socket(error))),
+            }
+        }
+    }
+
+    /// Ready once there is data, or the body has ended.
+    fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), SendFault>> {
+        while let Some(body) = self.body.as_mut().filter(|_| self.data.is_empty()) {
+            match ready!(Pin::new(body).poll_frame(cx)) {
+                Some(frame) => {
+                    self.data = frame
+                        .map_err(SendFault::Body)?
+                        .into_data()
+                        .unwrap_or_default()
+                }
+                None => self.body = None,
+            }
+            if self.is_chunked && self.body.is_none() {
+                self.framing.extend_from_slice(b"0\r\n\r\n");
+            } else if self.is_chunked && !self.data.is_empty() {
+                write!(self.framing, "{:x}\r\n", self.data.len())
+                    .expect("a vector takes any write");
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn advance(&mut self, len: usize) {
+        let of_data = len.saturating_sub(self.framing.len());
+        self.framing.drain(..len - of_data);
+        self.data.advance(of_data);
+        if self.is_chunked && of_data > 0 && self.data.is_empty() {
+            self.framing.extend_from_slice(b"\r\n");
+        }
+    }
+}
+
+/// The headers that frame the body come from `len` alone, whatever `head` says.
+fn write_head(route: &Route, head: &Head, len: Option<u64>) -> Vec<u8> {
+    let upstream = &route.upstream;
+    let mut out = Vec::with_capacity(head.target.len() + head.fields.size() as usize + 96);
+    out.extend_from_slice(head.method.as_str().as_bytes());
+    out.push(b' ');
+    if &*head.target != "*" {
+        out.extend_from_slice(upstream.base_path.as_bytes());
+    }
+    out.extend_from_slice(&escape::restore(head.target.as_bytes()));
+    out.extend_from_slice(b" HTTP/1.1\r\n");
+    let (mut has_host, mut has_length) = (false, false);
+    for (name, mut value) in head.fields.iter() {
+        match name {
+            b"host" if route.preserve_host => has_host = true,
+            b"host" => (has_host, value) = (true, upstream.host_header.as_bytes()),
+            b"content-length" => {
+                has_length = true;
+                continue;
+            }
+            b"transfer-encoding" | login::RESERVATION => continue,
+            _ => {}
+        }
+        write_header(&mut out, name, value);
+    }
+    if !has_host {
+        write_header(&mut out, b"host", upstream.host_header.as_bytes());
+    }
+    match len {
+        None => write_header(&mut out, b"transfer-encoding", b"chunked"),
+        Some(0) if !has_length => {}
+        Some(len) => write_header(
+            &mut out,
+            b"content-length",
+            itoa::Buffer::new().format(len).as_bytes(),
+        ),
+    }
+    out.extend_from_slice(b"\r\n");
+    head.spelling.iter().for_each(|it| it.apply(&mut out));
+    out
+}
+
+/// Writes the name, which must be in lower case, in Title-Case.
+fn write_header(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+    let start = out.len();
+    out.extend_from_slice(name);
+    for word in out[start..].split_mut(|byte| *byte == b'-') {
+        if let [first, ..] = word {
+            first.make_ascii_uppercase();
+        }
+    }
+    out.extend_from_slice(b": ");
+    out.extend_from_slice(value);
+    out.extend_from_slice(b"\r\n");
+}
