@@ -7,6 +7,7 @@ mod admin;
 mod app;
 mod burst;
 mod cli;
+mod clock;
 mod config;
 mod engine;
 mod front;

@@ -31,7 +31,7 @@ pub fn batch(data: &[u8]) {
         assert_ne!(head.method, Method::CONNECT);
         let packed = Head::of(&head);
         assert_eq!(packed.to_parts().uri, head.uri);
-        assert!(packed.target.len() + packed.fields.as_bytes().len() < HEADER_SIZE);
+        assert!(packed.target.len() + packed.fields.to_lines().len() < HEADER_SIZE);
         assert!(head.headers.len() <= 100);
         let length = head.headers.get_all("content-length").iter();
         match length.collect::<Vec<_>>()[..] {

@@ -40,7 +40,7 @@ pub fn arrive(sent: &HeaderMap, version: Version) -> Arrival {
         route: input::route("site").clone(),
         head: Head::of(&head),
         body: Default::default(),
-        body_digest: Default::default(),
+        known_digest: Default::default(),
         caller: Caller::of(input::PEER.parse().unwrap(), sent, &Default::default()),
     }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::{Call, Engine};
 use crate::job::{Deliverable, Refusal, Work};
-use crate::message::{Body, Request};
+use crate::message::{Body, Request, ResponseHead};
 use crate::store::{AdmitOptions, Observer, Slot, Visit};
 
 /// The call of a job that its request has just started. Dropping this gives the call a task of its own.
@@ -37,7 +37,7 @@ impl DirectCall {
         &mut self,
         visit: &mut Visit,
         deadline: Instant,
-    ) -> Option<Deliverable<http::Response<Body>>> {
+    ) -> Option<Deliverable<(ResponseHead, Body)>> {
         let response = self.0.as_mut()?.run_directly(visit, deadline).await?;
         self.0 = None;
         Some(response)

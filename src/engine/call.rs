@@ -1,16 +1,20 @@
 //! A job's call. It begins in its client's task if it can, and moves to its own when it proves
 //! slow or the client leaves, so a quick request never costs a task.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Instant;
 
 use futures_util::TryFutureExt;
 
 use super::Engine;
 use super::fetch::{Fetched, fetch};
+use super::timer::Timer;
+use crate::clock::Moment;
 use crate::job::{Deliverable, Failure, FailureKind};
-use crate::message::{Body, Response};
+use crate::message::{Body, Response, ResponseHead};
 use crate::store::{self, Slot};
 
 type Fetching = Pin<Box<dyn Future<Output = Result<Fetched, Failure>> + Send>>;
@@ -24,7 +28,7 @@ pub struct Call {
 enum Stage {
     Unsent,
     /// With when the call began.
-    Fetching(Fetching, Instant),
+    Fetching(Fetching, Moment),
     Fetched(Result<Fetched, Failure>),
 }
 
@@ -43,23 +47,26 @@ impl Call {
         &mut self,
         visit: &mut store::Visit,
         deadline: Instant,
-    ) -> Option<Deliverable<http::Response<Body>>> {
+    ) -> Option<Deliverable<(ResponseHead, Body)>> {
         self.begin();
         let Stage::Fetching(fetching, _) = &mut self.stage else {
             return None;
         };
-        self.stage = Stage::Fetched(
-            tokio::time::timeout_at(deadline.into(), fetching)
-                .await
-                .ok()?,
-        );
+        let mut timer = None;
+        let fetched = poll_fn(|cx| match fetching.as_mut().poll(cx) {
+            Poll::Ready(fetched) => Poll::Ready(Some(fetched)),
+            Poll::Pending => {
+                (timer.get_or_insert_with(|| Timer::until(deadline)).poll(cx)).map(|()| None)
+            }
+        });
+        self.stage = Stage::Fetched(fetched.await?);
         if !matches!(self.stage, Stage::Fetched(Ok(Fetched::Whole(..)))) {
             return None;
         }
         let permit = self.slot.finish_alone(visit).await?;
         match std::mem::replace(&mut self.stage, Stage::Unsent) {
             Stage::Fetched(Ok(Fetched::Whole(head, body))) => {
-                Some(permit.allow(http::Response::from_parts(head, body.into_body())))
+                Some(permit.allow((head, body.into_body())))
             }
             _ => unreachable!("the whole response was there before the step"),
         }
@@ -88,7 +95,7 @@ impl Call {
         let fetched = tokio::select! {
             biased;
             () = job.aborted() => Err(FailureKind::Abandoned.into()),
-            fetched = tokio::time::timeout_at((began + timeout).into(), fetching) => {
+            fetched = tokio::time::timeout(timeout.saturating_sub(began.elapsed()), fetching) => {
                 fetched.unwrap_or(Err(FailureKind::TimedOut.into()))
             }
         };
@@ -109,13 +116,14 @@ impl Call {
             }
             Some(batches) => match batches.upgrade() {
                 Some(batches) => Box::pin(
-                    (batches.run(job, request)).map_ok(|(head, body)| Fetched::Whole(head, body)),
+                    (batches.run(job, request))
+                        .map_ok(|(head, body)| Fetched::Whole(head.into(), body)),
                 ),
                 // The process is exiting, and the batch is left to the next.
                 None => Box::pin(std::future::pending()),
             },
         };
-        self.stage = Stage::Fetching(fetching, Instant::now());
+        self.stage = Stage::Fetching(fetching, Moment::now());
     }
 }
 

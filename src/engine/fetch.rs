@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
-use http::response::Parts;
-use http::{HeaderValue, Method, StatusCode};
+use http::{Method, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use parking_lot::Mutex;
@@ -16,14 +14,14 @@ use super::{Engine, WriteInFlight, redirect};
 use crate::config::Callback;
 use crate::job::{self, Failure, FailureKind, Offer, RETURN_GRACE, StreamReason, Tokens};
 use crate::message::{
-    self, Body, IN_MEMORY_LIMIT, Kept, Priority, Request, Response, Spool, headers, place,
-    tell_tokens,
+    self, Body, IN_MEMORY_LIMIT, Kept, PREPAID_BODY, Priority, Request, Response, ResponseHead,
+    Spool, headers, place, tell_tokens,
 };
 use crate::store::{AttemptWatcher, RunningJob};
 use crate::upstream::{Download, Reuse, SamePath};
 
 pub enum Fetched {
-    Whole(Parts, Kept),
+    Whole(ResponseHead, Kept),
     /// The job has ended, and a client has the rest of the body.
     Streaming,
     /// The result will come by callback.
@@ -42,7 +40,7 @@ struct Transfer<'a> {
     engine: &'a Arc<Engine>,
     job: &'a RunningJob,
     request: &'a Arc<Request>,
-    head: Parts,
+    head: ResponseHead,
     spool: Spool<'a>,
     /// Received, but past the limit of what may be kept.
     excess: Bytes,
@@ -78,50 +76,35 @@ pub async fn fetch(
     } else {
         Reuse::Once
     };
-    let (head, rest) = match engine.upstreams.send(route, sent, body(), reuse).await? {
-        response if response.extensions().get::<SamePath>().is_none() => response,
+    let (head, mut rest) = match engine.upstreams.send(route, sent, body(), reuse).await? {
+        response if response.0.extensions.get::<SamePath>().is_none() => response,
         response => {
             Box::pin(redirect::follow(
                 &engine, &job, &request, sent, body, response,
             ))
             .await?
         }
-    }
-    .into_parts();
+    };
     drop(told);
     if head.status == StatusCode::SWITCHING_PROTOCOLS {
         return Err(FailureKind::Broken.because("it switched protocols unasked"));
     }
 
-    let expected = rest.size_hint().exact();
-    let is_stream = message::is_stream(|name| head.headers.get(name).map(HeaderValue::as_bytes));
-    let is_events = || {
-        headers::has_member(
-            headers::values(&head.headers, CONTENT_TYPE),
-            "text/event-stream",
-        )
+    // Memory for a body this small was charged when the request was admitted.
+    let is_stream = message::is_stream(&head.fields);
+    let small = (!is_stream)
+        .then(|| rest.take_small(PREPAID_BODY.min(route.max_response_body)))
+        .flatten();
+    let (head, body) = match small {
+        Some(body) => {
+            drop(rest);
+            (head, Kept::Memory(body))
+        }
+        None => match Box::pin(transfer(&engine, &job, &request, head, rest, is_late)).await? {
+            Some(whole) => whole,
+            None => return Ok(Fetched::Streaming),
+        },
     };
-    let offering = match expected {
-        Some(0) => None,
-        _ if is_stream => Some(StreamReason::Unbounded),
-        Some(len) if len > IN_MEMORY_LIMIT => Some(StreamReason::Large),
-        _ => None,
-    };
-    let mut transfer = Transfer {
-        engine: &engine,
-        job: &job,
-        request: &request,
-        first_byte_by: (is_stream && !is_events()).then(|| Instant::now() + route.timeout),
-        head,
-        spool: Spool::new(&engine.budget, Priority::Movable, expected, route.persist),
-        excess: Bytes::new(),
-        rest: Some(rest),
-        is_late,
-    };
-    if transfer.run(offering, expected).await? == Destination::Client {
-        return Ok(Fetched::Streaming);
-    }
-    let (head, body) = (transfer.head, transfer.spool.finish());
     Ok(match &route.callback {
         Some(callback) if head.status.is_success() => {
             Box::pin(read_acknowledgement(&engine, callback, head, body)).await
@@ -130,17 +113,52 @@ pub async fn fetch(
     })
 }
 
+/// Reads the body to its end. `None` if a client has taken it as a stream.
+async fn transfer(
+    engine: &Arc<Engine>,
+    job: &RunningJob,
+    request: &Arc<Request>,
+    head: ResponseHead,
+    rest: Download,
+    is_late: bool,
+) -> Result<Option<(ResponseHead, Kept)>, Failure> {
+    let (route, expected) = (&request.route, rest.size_hint().exact());
+    let is_stream = message::is_stream(&head.fields);
+    let is_events = || headers::has_member(head.fields.all("content-type"), "text/event-stream");
+    let offering = match expected {
+        Some(0) => None,
+        _ if is_stream => Some(StreamReason::Unbounded),
+        Some(len) if len > IN_MEMORY_LIMIT => Some(StreamReason::Large),
+        _ => None,
+    };
+    let mut transfer = Transfer {
+        engine,
+        job,
+        request,
+        first_byte_by: (is_stream && !is_events()).then(|| Instant::now() + route.timeout),
+        head,
+        spool: Spool::new(&engine.budget, Priority::Movable, expected, route.persist),
+        excess: Bytes::new(),
+        rest: Some(rest),
+        is_late,
+    };
+    if transfer.run(offering, expected).await? == Destination::Client {
+        return Ok(None);
+    }
+    Ok(Some((transfer.head, transfer.spool.finish())))
+}
+
 /// Some upstreams say 200, and then in the body that they will do nothing.
 async fn read_acknowledgement(
     engine: &Engine,
     callback: &Callback,
-    head: Parts,
+    head: ResponseHead,
     body: Kept,
 ) -> Fetched {
     let Some(reject_if) = &callback.reject_if else {
         return Fetched::Acknowledged;
     };
-    match place::read(&engine.budget, reject_if, "", &head.headers, &body).await {
+    match place::read(&engine.budget, reject_if, "", &head.fields.unpack(), &body).await {
         Ok(Some(_)) => Fetched::Whole(head, body),
         Ok(None) | Err(_) => Fetched::Acknowledged,
     }

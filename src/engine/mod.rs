@@ -6,6 +6,7 @@ mod fetch;
 mod redirect;
 mod report;
 mod stream;
+mod timer;
 
 use std::io;
 use std::pin::Pin;
@@ -13,7 +14,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use http::HeaderMap;
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
@@ -21,10 +21,10 @@ pub use stream::WriteInFlight;
 
 use crate::config::{Config, Route};
 use crate::job::{Claim, Failure, FailureKind, Phase};
-use crate::message::{Body, Budget, Head, Kept, Request};
+use crate::message::{Body, Budget, Fields, Head, Kept, Request};
 use crate::metrics::Metrics;
 use crate::store::{Observer, Report, RunningJob, Slot, Store};
-use crate::upstream::{Download, Handshakes, Reservation, Reuse, SendError, Upstreams};
+use crate::upstream::{Handshakes, Reservation, Response, Reuse, SendError, Upstreams};
 use call::Call;
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
@@ -98,7 +98,7 @@ impl Engine {
         head: &Head,
         body: Body,
         reuse: Reuse<'_>,
-    ) -> Result<http::Response<Download>, SendError> {
+    ) -> Result<Response, SendError> {
         self.metrics.passed(&route.name);
         let sent =
             tokio::time::timeout(route.timeout, self.upstreams.send(route, head, body, reuse));
@@ -110,7 +110,7 @@ impl Engine {
     pub fn reserve_login(
         &self,
         route: &Route,
-        request: &mut HeaderMap,
+        request: &mut Fields,
         handshakes: &Handshakes,
     ) -> Reservation {
         self.upstreams.reserve(route, request, handshakes)

@@ -1,13 +1,12 @@
 //! Follows a 307 or 308 for a write whose client no longer can, since a hop has turned it into a GET.
 
-use http::header::SET_COOKIE;
-use http::{HeaderValue, Method, Response};
+use http::Method;
 
 use super::Engine;
 use crate::job::{Failure, FailureKind};
 use crate::message::{Body, Head, Request, references};
 use crate::store::RunningJob;
-use crate::upstream::{Download, Login, Reuse, SamePath};
+use crate::upstream::{Login, Response, Reuse, SamePath};
 
 const MOST_FOLLOWED: usize = 3;
 
@@ -18,8 +17,8 @@ pub async fn follow(
     request: &Request,
     sent: &Head,
     body: impl Fn() -> Body,
-    mut response: Response<Download>,
-) -> Result<Response<Download>, Failure> {
+    mut response: Response,
+) -> Result<Response, Failure> {
     let is_followed = !matches!(sent.method, Method::GET | Method::HEAD)
         // A login's message is good for one request.
         && Login::of(sent.fields.all("authorization")).is_none()
@@ -28,12 +27,12 @@ pub async fn follow(
         return Ok(response);
     }
     let (route, mut head) = (&request.route, sent.clone());
-    let mut cookies = Vec::<HeaderValue>::new();
+    let mut cookies = Vec::new();
     for _ in 0..MOST_FOLLOWED {
-        let Some(SamePath(target)) = response.extensions_mut().remove() else {
+        let Some(SamePath(target)) = response.0.extensions.remove() else {
             break;
         };
-        cookies.extend(response.headers().get_all(SET_COOKIE).iter().cloned());
+        cookies.extend(response.0.fields.all("set-cookie").map(Vec::from));
         head.target = target;
         drop(response);
         engine.metrics.redirects_followed.inc();
@@ -44,11 +43,9 @@ pub async fn follow(
             ..error.into()
         })?;
         // The client takes the response to be for the URL that it asked for.
-        references::keep_meaning(response.headers_mut(), &route.public_prefix, &head.target);
+        (response.0).edit(|it| references::keep_meaning(it, &route.public_prefix, &head.target));
     }
-    let fields = response.headers_mut();
-    cookies.extend(fields.get_all(SET_COOKIE).iter().cloned());
-    fields.remove(SET_COOKIE);
-    fields.extend(cookies.into_iter().map(|it| (SET_COOKIE, it)));
+    let earlier = cookies.iter().map(|it| (&b"set-cookie"[..], it.as_slice()));
+    response.0.fields = earlier.chain(response.0.fields.iter()).collect();
     Ok(response)
 }

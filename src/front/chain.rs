@@ -26,7 +26,7 @@ pub struct Hold {
     cors: Cors,
     arrived: Instant,
     /// `None` on a chain's first request.
-    pub returning: Option<Returning>,
+    pub returning: Option<Box<Returning>>,
     id_policy: IdPolicy,
     /// The client knows the job API, and wants a 202 after this long.
     pub accept_after: Option<Duration>,
@@ -117,7 +117,7 @@ impl Hold {
             Ok(answer) => return Some(self.deliver(answer).await),
             Err(end) => end,
         };
-        let promise = match self.returning {
+        let promise = match self.returning() {
             Some(returning) => Promise::Made(returning.id),
             None => self.visit.promise(&self.chain).await,
         };
@@ -162,14 +162,18 @@ impl Hold {
         }
     }
 
+    fn returning(&self) -> Option<Returning> {
+        self.returning.as_deref().copied()
+    }
+
     fn hops(&self) -> u32 {
-        self.returning.map_or(0, |it| it.link.hops())
+        self.returning().map_or(0, |it| it.link.hops())
     }
 
     /// How long from its arrival the request may be held. `None` is until the job ends.
     fn limit(&self) -> Option<(Duration, HoldEnd)> {
         let (route, redirect_budget) = (&self.chain.route, self.chain.redirect_budget);
-        let hold = self.returning.map_or(route.first_hold, |_| route.hold);
+        let hold = self.returning().map_or(route.first_hold, |_| route.hold);
         let own = match (self.usual_end(), self.accept_after) {
             _ if self.id_policy != IdPolicy::Offer => {
                 route.longest_hold().map(|it| (it, HoldEnd::StillRunning))
@@ -192,7 +196,7 @@ impl Hold {
     async fn end_with_id(&mut self, id: Id, end: HoldEnd) -> Outgoing {
         // A client that asked not to wait gets an id even when the result is at hand.
         let wants_no_wait = self.limit().is_some_and(|(span, _)| span.is_zero());
-        let answer = match self.returning {
+        let answer = match self.returning() {
             None if wants_no_wait => {
                 self.visit.send_away();
                 None
@@ -212,7 +216,7 @@ impl Hold {
 
     async fn deliver(&mut self, answer: Answer) -> Outgoing {
         self.front.count_answer(&self.chain.route, &answer);
-        if let Some(hop) = self.returning
+        if let Some(hop) = self.returning()
             && let Some(status) = send_back::is_needed(&answer, &self.chain, hop)
             // A challenge is better served here than in a loop. A 304 is of no use here at all.
             && (self.front.engine.store.send_back(hop.id, hop.client.asking(&self.chain)).await
@@ -222,9 +226,10 @@ impl Hold {
             let original = url::public(&self.chain.route.public_prefix, &self.chain.target);
             return redirect(StatusCode::FOUND, original, &self.cors).into();
         }
-        let response = deliver::response(&answer, &self.chain, self.returning, self.visit.is_peek);
+        let response =
+            deliver::response(&answer, &self.chain, self.returning(), self.visit.is_peek);
         let mut response = response.unwrap_or_else(|problem| problem.response(&self.cors));
-        if let Some(cookie) = self.returning.and(self.cookie.take()) {
+        if let Some(cookie) = self.returning().and(self.cookie.take()) {
             response.headers_mut().append(header::SET_COOKIE, *cookie);
         }
         Outgoing {
@@ -250,7 +255,7 @@ impl Hold {
                     Ok(Some(status)) => status,
                     Ok(None) => return Problem::JobLost.response(&self.cors),
                     // The id is safe in the store, and this is the client's one chance to learn it.
-                    Err(_) if self.returning.is_none() => self.visit.last_status(&self.chain),
+                    Err(_) if self.returning().is_none() => self.visit.last_status(&self.chain),
                     Err(down) => return Problem::from(down).response(&self.cors),
                 };
                 let page = |code| page::progress(code, &status, urls, true);
@@ -263,7 +268,7 @@ impl Hold {
                         response
                     }
                     _ if self.is_navigation => page(StatusCode::ACCEPTED),
-                    _ => status::accepted(&status, urls, self.returning.is_none(), &self.cors),
+                    _ => status::accepted(&status, urls, self.returning().is_none(), &self.cors),
                 }
             }
         }

@@ -23,7 +23,7 @@ pub fn result(answer: &Answer) -> Result<(&message::Response, Parts), Problem> {
         kind: failure.kind,
         is_write: answer.has_effects,
     })?;
-    let mut head = result.head();
+    let mut head = result.to_parts();
     let fields = &mut head.headers;
     match answer.source {
         Source::Call => {}

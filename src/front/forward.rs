@@ -9,7 +9,7 @@ use super::links;
 use super::problem::Problem;
 use crate::config::Config;
 use crate::job::Id;
-use crate::message::headers;
+use crate::message::{Fields, Head, Packer, headers};
 
 pub const MOST_HEADERS: usize = 1000;
 
@@ -53,17 +53,63 @@ pub fn check(head: &mut Parts) -> Result<(), Problem> {
     Ok(())
 }
 
-pub fn rewrite(head: &mut Parts, peer: &Peer, config: &Config) {
-    head.extensions.remove::<hyper::upgrade::OnUpgrade>();
-    let fields = &mut head.headers;
-    // longhold answers `Expect` itself. An upstream must be able to trust `Longhold-*`, even one
-    // that reads an underscore as a hyphen.
-    headers::drop_hop_by_hop(fields, |name| {
-        name == "expect"
-            || name.starts_with("longhold-")
-            || name.starts_with("longhold_")
-            || forwarding_headers::is_forged(name, &config.forwarding)
+/// The request as its upstream gets it.
+pub fn rewrite(head: &mut Parts, peer: &Peer, config: &Config) -> Head {
+    // Most requests need nothing but to be copied, and to have the forwarding headers added.
+    let fields = pack(head, peer, config, Edits::Pending).unwrap_or_else(|| {
+        edit(head, peer, config);
+        pack(head, peer, config, Edits::Made).expect("nothing more needs an edit")
     });
+    Head::with_fields(head, fields)
+}
+
+#[derive(PartialEq)]
+enum Edits {
+    Pending,
+    Made,
+}
+
+/// longhold answers `Expect` itself. An upstream must be able to trust `Longhold-*`, even one that reads
+/// an underscore as a hyphen.
+fn is_withheld(name: &str, config: &Config) -> bool {
+    name == "expect"
+        || name.starts_with("longhold-")
+        || name.starts_with("longhold_")
+        || forwarding_headers::is_forged(name, &config.forwarding)
+}
+
+/// `None` if some header must go through [`edit`] first.
+fn pack(head: &Parts, peer: &Peer, config: &Config, edits: Edits) -> Option<Fields> {
+    if edits == Edits::Pending && config.forwarding.reads_forwarded() {
+        return None;
+    }
+    let mut added = forwarding_headers::Added::default();
+    let host = head.headers.get(header::HOST).map_or(0, HeaderValue::len);
+    let mut packer = Packer::for_map(&head.headers, forwarding_headers::Added::room(peer, host));
+    for (name, value) in &head.headers {
+        let (name, value) = (name.as_str(), value.as_bytes());
+        if edits == Edits::Pending {
+            match name {
+                "connection" if value.eq_ignore_ascii_case(b"keep-alive") || value == b"close" => {
+                    continue;
+                }
+                "connection" | "referer" | "forwarded" => return None,
+                "cookie" if head.version == Version::HTTP_2 => return None,
+                _ if headers::is_hop_by_hop(name) || is_withheld(name, config) => continue,
+                _ => {}
+            }
+        }
+        if added.leaves(name, value) {
+            packer.push(name.as_bytes(), value);
+        }
+    }
+    added.write(&mut packer, peer, config);
+    Some(packer.finish().restored())
+}
+
+fn edit(head: &mut Parts, peer: &Peer, config: &Config) {
+    let fields = &mut head.headers;
+    headers::drop_hop_by_hop(fields, |name| is_withheld(name, config));
     if fields.contains_key(header::REFERER) {
         hide_ids_in_referer(fields, &config.pending_path);
     }
@@ -73,7 +119,7 @@ pub fn rewrite(head: &mut Parts, peer: &Peer, config: &Config) {
     {
         cookies.insert(headers::joined(cookies.iter(), "; "));
     }
-    forwarding_headers::add(fields, peer, config);
+    forwarding_headers::extend_forwarded(fields, peer, config);
 }
 
 fn hide_ids_in_referer(fields: &mut HeaderMap, pending_path: &str) {

@@ -2,25 +2,28 @@
 
 use std::net::IpAddr;
 
-use http::header::{self, Entry, FORWARDED};
+use http::header::FORWARDED;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::config::{Config, ForwardedHeader, Forwarding};
 use crate::message::headers::{self, X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PROTO};
-use crate::message::{Forwarded, forwarded, parse_address};
+use crate::message::{Forwarded, Packer, forwarded, parse_address};
+
+/// The most that the `X-Forwarded-*` headers add, besides an address and a host.
+const USUAL_SIZE: usize = 72;
 
 /// The other end of a client connection.
 #[derive(Clone)]
 pub struct Peer {
     pub address: IpAddr,
     /// As `X-Forwarded-For` spells it.
-    text: HeaderValue,
+    text: Box<str>,
 }
 
 impl Peer {
     pub fn new(address: IpAddr) -> Peer {
         let address = address.to_canonical();
-        let text = HeaderValue::try_from(address.to_string()).expect("an address is plain text");
+        let text = address.to_string().into();
         Peer { address, text }
     }
 }
@@ -41,8 +44,8 @@ pub fn is_forged(name: &str, forwarding: &Forwarding) -> bool {
     }
 }
 
-pub fn add(fields: &mut HeaderMap, peer: &Peer, config: &Config) {
-    fields.reserve(3);
+/// Adds the peer to `Forwarded` if the gateway writes that, and makes `X-Forwarded-*` agree with it.
+pub fn extend_forwarded(fields: &mut HeaderMap, peer: &Peer, config: &Config) {
     if fields.contains_key(FORWARDED) {
         for (name, value) in translated(fields, peer, &config.forwarding) {
             fields.entry(name).or_insert(value);
@@ -50,21 +53,64 @@ pub fn add(fields: &mut HeaderMap, peer: &Peer, config: &Config) {
     }
     if config.forwarding.reads_forwarded() {
         let element = HeaderValue::try_from(forwarded::element_for(peer.text.as_bytes()));
-        append(
-            fields,
-            FORWARDED,
-            &element.expect("an address is plain text"),
-        );
+        let element = element.expect("an address is plain text");
+        let list = headers::joined(fields.get_all(FORWARDED).iter().chain([&element]), ", ");
+        fields.insert(FORWARDED, list);
     }
-    append(fields, X_FORWARDED_FOR, &peer.text);
-    if let Some(host) = fields.get(header::HOST).cloned() {
-        fields.entry(X_FORWARDED_HOST).or_insert(host);
+}
+
+/// Works out the `X-Forwarded-*` headers that a request gains, as its own go by.
+#[derive(Default)]
+pub struct Added<'a> {
+    addresses: Vec<u8>,
+    host: Option<&'a [u8]>,
+    has_host: bool,
+    has_scheme: bool,
+}
+
+impl<'a> Added<'a> {
+    /// Enough for most requests.
+    pub fn room(peer: &Peer, host: usize) -> usize {
+        USUAL_SIZE + peer.text.len() + host
     }
-    let scheme = match config.tls {
-        Some(_) => const { HeaderValue::from_static("https") },
-        None => const { HeaderValue::from_static("http") },
-    };
-    fields.entry(X_FORWARDED_PROTO).or_insert(scheme);
+
+    /// Takes note of a header, and returns false if one that is added will take its place.
+    pub fn leaves(&mut self, name: &str, value: &'a [u8]) -> bool {
+        match name {
+            "x-forwarded-for" if value.is_empty() => return false,
+            "x-forwarded-for" => {
+                self.addresses.extend(value.iter().chain(b", "));
+                return false;
+            }
+            "host" => self.host = Some(value),
+            "x-forwarded-host" => self.has_host = true,
+            "x-forwarded-proto" => self.has_scheme = true,
+            _ => {}
+        }
+        true
+    }
+
+    pub fn write(mut self, fields: &mut Packer, peer: &Peer, config: &Config) {
+        let mut addresses = peer.text.as_bytes();
+        if !self.addresses.is_empty() {
+            self.addresses.extend_from_slice(addresses);
+            addresses = &self.addresses;
+        }
+        fields.push(b"x-forwarded-for", addresses);
+        if let Some(host) = self.host.filter(|_| !self.has_host) {
+            fields.push(b"x-forwarded-host", host);
+        }
+        if !self.has_scheme {
+            fields.push(
+                b"x-forwarded-proto",
+                if config.tls.is_some() {
+                    b"https"
+                } else {
+                    b"http"
+                },
+            );
+        }
+    }
 }
 
 /// Whether the client's own connection is secure, be it to longhold or to a gateway.
@@ -106,13 +152,4 @@ fn translated(
     ];
     let valid = |(name, value): (_, Option<Vec<u8>>)| Some((name, value?.try_into().ok()?));
     found.into_iter().filter_map(valid).collect()
-}
-
-fn append(fields: &mut HeaderMap, name: HeaderName, value: &HeaderValue) {
-    match fields.entry(name) {
-        Entry::Vacant(entry) => drop(entry.insert(value.clone())),
-        Entry::Occupied(mut entry) => {
-            entry.insert(headers::joined(entry.iter().chain([value]), ", "));
-        }
-    }
 }

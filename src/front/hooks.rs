@@ -146,7 +146,7 @@ async fn call_back(
         Some(limit) if body.len() > limit => return Err(UploadFault::TooLarge(limit).into()),
         Some(_) => Some(Arc::new(Response::kept(
             &front.engine.budget,
-            result,
+            result.into(),
             body,
         )?)),
         None => None,

@@ -98,14 +98,14 @@ impl Hop {
         if link == Wait::Same(0) {
             hold.cookie = reload::remove_cookie(&head.headers, id).map(Box::new);
         }
-        hold.returning = Some(Returning {
+        hold.returning = Some(Box::new(Returning {
             id,
             link,
             client: self.client,
             is_head,
             is_conditional: send_back::is_conditional(|name| head.headers.contains_key(name)),
             has_had_page,
-        });
+        }));
         Ok(HopAction::Hold(hold, body))
     }
 
@@ -126,11 +126,11 @@ impl Hop {
                 &self.front.engine.budget,
                 Priority::NewWork,
                 persist,
-                upload,
+                &mut upload,
             );
-            return read
-                .await
-                .map(|(kept, digest)| (Either::Right(kept.into_body()), digest));
+            let (kept, known) = read.await?;
+            let digest = kept.digest(known);
+            return Ok((Either::Right(kept.into_body()), digest));
         }
         let mut digest = BodyDigest::default();
         while let Some(frame) = upload.frame().await {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::header::{self, HeaderMap, HeaderValue};
 use http::request::Parts;
-use http::{Method, Response, StatusCode, Version};
+use http::{Method, StatusCode, Version};
 use hyper::body::Body as _;
 
 use super::context::Front;
@@ -15,8 +15,8 @@ use super::routing::Routed;
 use super::tunnel::Tunnel;
 use crate::config::{Mode, Route};
 use crate::job::FailureKind;
-use crate::message::{Body, Head, headers};
-use crate::upstream::{Download, Handshakes, Login, Reuse, SendError};
+use crate::message::{Body, escape, headers};
+use crate::upstream::{Handshakes, Login, Response, Reuse, SendError};
 
 /// How to forward a request that does not become a job.
 pub struct PassThrough {
@@ -47,15 +47,14 @@ impl PassThrough {
         (is_passed && !route.is_batch).then_some(pass_through)
     }
 
-    pub async fn send(self, front: Arc<Front>, mut request: Routed, cors: Cors) -> Reply {
+    pub async fn send(self, front: Arc<Front>, request: Routed, cors: Cors) -> Reply {
         let (route, claim) = (&request.routing.route, request.routing.claim);
-        let fields = &mut request.head.headers;
+        let mut head = request.head;
         if let Some(protocol) = &self.protocol {
-            fields.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
-            fields.insert(header::UPGRADE, protocol.clone());
+            head.fields.set("connection", b"Upgrade");
+            head.fields
+                .set("upgrade", &escape::restore(protocol.as_bytes()));
         }
-        let head = Head::of(&request.head);
-        drop(request.head);
         let has_body = !request.body.is_end_stream();
         let is_safe = matches!(head.method, Method::GET | Method::HEAD) && !claim.is_write;
         let reuse = match &self.handshakes {
@@ -73,31 +72,33 @@ impl PassThrough {
             .engine
             .pass(route, &head, body.unwrap_or_default(), reuse);
         let failure = match sent.await {
-            Ok(response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
+            Ok(response) if response.0.status == StatusCode::SWITCHING_PROTOCOLS => {
                 match self.switch(response).await {
                     Some(outgoing) => return Reply::Now(outgoing),
                     None => FailureKind::Broken.because("it switched protocols unasked"),
                 }
             }
-            Ok(mut response) => {
+            Ok((mut response, mut body)) => {
                 if self.is_preflight {
-                    cors.extend_preflight(response.headers_mut());
+                    response.edit(|headers| cors.extend_preflight(headers));
                 }
-                let (method, status) = (&head.method, response.status().as_u16());
+                let (method, status) = (&head.method, response.status.as_u16());
                 tracing::debug!(route = route.name, %method, path = &*head.path_for_log(), status, "passed");
-                let (mut head, mut body) = response.into_parts();
                 if let Some(splice) = body.offer_splice() {
-                    head.extensions.insert(splice);
+                    response.extensions.insert(splice);
                 }
                 // The rest of the client's upload will not be read.
-                if body.is_early() && status >= 300 {
-                    (head.headers).insert(header::CONNECTION, HeaderValue::from_static("close"));
-                }
+                let closes = body.is_early() && status >= 300;
                 let body = match write {
                     Some(write) => write.until_end_of(body).await,
                     None => Body::stream(body),
                 };
-                return Response::from_parts(head, body).into();
+                let mut outgoing = Outgoing::relayed(response, body);
+                if closes {
+                    (outgoing.headers_mut())
+                        .insert(header::CONNECTION, HeaderValue::from_static("close"));
+                }
+                return Reply::Now(outgoing);
             }
             Err(SendError::Upload(fault)) => return Problem::from(fault).response(&cors).into(),
             Err(SendError::Upstream(failure)) => failure,
@@ -114,13 +115,12 @@ impl PassThrough {
         Problem::Failed { kind, is_write }.response(&cors).into()
     }
 
-    async fn switch(&self, response: Response<Download>) -> Option<Outgoing> {
+    async fn switch(&self, (head, rest): Response) -> Option<Outgoing> {
         self.protocol.as_ref()?;
-        let (head, rest) = response.into_parts();
-        Some(Outgoing {
-            tunnel: Some(Box::new(Tunnel(rest.upgraded().await?))),
-            ..Response::from_parts(head, Body::default()).into()
-        })
+        let mut outgoing = Outgoing::relayed(head, Body::default());
+        (outgoing.headers_mut()).insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+        outgoing.tunnel = Some(Box::new(Tunnel(rest.upgraded().await?)));
+        Some(outgoing)
     }
 }
 

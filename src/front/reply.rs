@@ -3,12 +3,12 @@
 use std::pin::Pin;
 
 use futures_util::FutureExt;
-use http::header::{self, HeaderValue};
+use http::header::{self, HeaderMap, HeaderValue};
 use http::{Response, StatusCode};
 
 use super::cors::Cors;
 use super::tunnel::Tunnel;
-use crate::message::Body;
+use crate::message::{Body, Fields, ResponseHead};
 use crate::store::Receipt;
 
 pub type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
@@ -22,10 +22,34 @@ pub enum Reply {
 
 pub struct Outgoing {
     pub response: Response<Body>,
+    /// More headers for `response`, as they came from the upstream. They may hold a `Content-Length`.
+    pub fields: Option<Fields>,
     /// The server confirms this once the last byte is written.
     pub receipt: Option<Receipt>,
     /// Takes over the connection after this response.
     pub tunnel: Option<Box<Tunnel>>,
+}
+
+impl Outgoing {
+    /// An upstream's response, whose headers stay packed unless something asks for them.
+    pub fn relayed(head: ResponseHead, body: Body) -> Outgoing {
+        let mut response = Response::new(body);
+        (*response.status_mut(), *response.extensions_mut()) = (head.status, head.extensions);
+        Outgoing {
+            fields: Some(head.fields),
+            ..response.into()
+        }
+    }
+
+    /// All of the response's headers.
+    pub fn headers_mut(&mut self) -> &mut HeaderMap {
+        let headers = self.response.headers_mut();
+        if let Some(fields) = self.fields.take() {
+            let own = std::mem::replace(headers, fields.unpack());
+            headers.extend(own);
+        }
+        headers
+    }
 }
 
 /// Applies `change` to a reply's response, whether that comes at once or after a hold.
@@ -59,6 +83,7 @@ impl From<Response<Body>> for Outgoing {
     fn from(response: Response<Body>) -> Outgoing {
         Outgoing {
             response,
+            fields: None,
             receipt: None,
             tunnel: None,
         }

@@ -12,17 +12,26 @@ use super::reply::{Pending, Reply};
 use crate::job::Fingerprint;
 use crate::message::{BodyDigest, Budget, Inbound, Kept, Priority, Spool, Upload, UploadFault};
 
+const LARGEST_UNDIGESTED: usize = 4 << 10;
+
+/// Returns the body with its digest, which for a small one is left at its default.
 pub async fn read_body(
     budget: &Budget,
     priority: Priority,
     may_use_disk: bool,
-    mut upload: Upload,
+    upload: &mut Upload,
 ) -> Result<(Kept, Fingerprint), Problem> {
     let mut spool = Spool::new(budget, priority, upload.size_hint().exact(), may_use_disk);
     let mut digest = BodyDigest::default();
-    while let Some(frame) = upload.frame().await {
+    while !upload.is_end_stream()
+        && let Some(frame) = upload.frame().await
+    {
         let chunk = frame?.into_data().unwrap_or_default();
-        digest.update(&chunk);
+        // New work that is this small stays in memory.
+        let is_whole = spool.len() == 0 && upload.is_end_stream() && priority == Priority::NewWork;
+        if !is_whole || chunk.len() > LARGEST_UNDIGESTED {
+            digest.update(&chunk);
+        }
         spool.push(chunk).await?;
     }
     Ok((spool.finish(), digest.finish()))
@@ -35,12 +44,12 @@ pub async fn read_hook_body(
     limit: u64,
     may_use_disk: bool,
 ) -> Result<Kept, Problem> {
-    let upload = front.upload(body, limit)?;
+    let mut upload = front.upload(body, limit)?;
     let priority = match may_use_disk {
         true => Priority::Movable,
         false => Priority::Promised,
     };
-    let (body, _) = read_body(&front.engine.budget, priority, may_use_disk, upload).await?;
+    let (body, _) = read_body(&front.engine.budget, priority, may_use_disk, &mut upload).await?;
     Ok(body)
 }
 

@@ -6,6 +6,7 @@ use std::time::Instant;
 use http::request::Parts;
 
 use super::browser::Secret;
+use super::prefer::Prefer;
 use super::problem::Problem;
 use crate::config::{Config, Route};
 use crate::job::{Claim, Fingerprint, Join, Work};
@@ -24,8 +25,9 @@ pub struct Routing {
 /// A request for an upstream, with its headers as they will be forwarded.
 pub struct Routed {
     pub routing: Routing,
-    pub head: Box<Parts>,
+    pub head: Head,
     pub body: Upload,
+    pub prefer: Prefer,
     /// The browser's secret, from longhold's own cookie.
     pub browser: Option<Box<Secret>>,
     pub arrived: Instant,
@@ -68,14 +70,14 @@ impl Routing {
 pub fn build_request(
     budget: &Budget,
     routing: Routing,
-    head: &Parts,
-    (body, body_digest): (Kept, Fingerprint),
+    head: Head,
+    (body, known_digest): (Kept, Fingerprint),
 ) -> Result<Arc<Request>, Problem> {
     let arrival = Arrival {
         route: routing.route,
-        head: Head::of(head),
+        head,
         body,
-        body_digest,
+        known_digest,
         caller: routing.caller,
     };
     let join = match arrival.join().map_err(Problem::Key)? {

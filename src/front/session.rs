@@ -20,6 +20,7 @@ use super::forwarding_headers::Peer;
 use super::hop::HopAction;
 use super::hop_request::Hop;
 use super::links::{Link, LinkKind};
+use super::prefer::Prefer;
 use super::problem::Problem;
 use super::reply::{Outgoing, Pending, Reply, map_outgoing};
 use super::request_body::after_discarding_body;
@@ -54,9 +55,7 @@ impl Session {
         cors: &Cors,
     ) -> Result<Pending<Reply>, Problem> {
         let (front, arrived) = (&self.front, Instant::now());
-        let (head, body) = request.map(Either::Left).into_parts();
-        // The head is boxed, or every future on the way to the upstream would hold a copy.
-        let mut head = Box::new(head);
+        let (mut head, body) = request.map(Either::Left).into_parts();
         forward::check(&mut head)?;
         if let Some(link) = Link::parse(&head.uri, &front.pending_path) {
             match link.kind {
@@ -64,10 +63,10 @@ impl Session {
                     return Ok(at_once(cors.preflight(&head.headers)));
                 }
                 LinkKind::Api(action) => {
-                    return api::serve(front, action, link.id, head, body, cors);
+                    return api::serve(front, action, link.id, Box::new(head), body, cors);
                 }
                 LinkKind::Hook(hook) => {
-                    return hooks::serve_own(front.clone(), hook, link.id, *head, body);
+                    return hooks::serve_own(front.clone(), hook, link.id, head, body);
                 }
                 LinkKind::Unknown => return Err(Problem::UnknownId),
                 LinkKind::Wait(wait) => {
@@ -78,7 +77,7 @@ impl Session {
                         front: front.clone(),
                         id: link.id,
                         link: wait,
-                        head,
+                        head: Box::new(head),
                         cors: cors.clone(),
                         arrived,
                     };
@@ -86,7 +85,7 @@ impl Session {
                 }
             }
         }
-        self.forward(config, head, body, cors, arrived)
+        self.forward(config, &mut head, body, cors, arrived)
     }
 
     fn follow(&mut self, mut hop: Hop, body: Inbound) -> Pending<Reply> {
@@ -115,10 +114,11 @@ impl Session {
                     let (prefix, target) = (hop.public_prefix(), hop.head.uri.to_string());
                     // The client takes the response to be for the URL with the old id in it.
                     let fix_references = move |mut outgoing: Outgoing| {
-                        references::resolve(outgoing.response.headers_mut(), &prefix, &target);
+                        references::resolve(outgoing.headers_mut(), &prefix, &target);
                         outgoing
                     };
-                    let reply = session.forward(&config, hop.head, body, &hop.cors, hop.arrived);
+                    let reply =
+                        session.forward(&config, &mut hop.head, body, &hop.cors, hop.arrived);
                     reply.map(|reply| map_outgoing(reply, fix_references))
                 }
                 (Ok(HopAction::NewRequest(..)), None) => Err(Problem::JobLost),
@@ -135,7 +135,7 @@ impl Session {
     fn forward(
         &mut self,
         config: &Arc<Config>,
-        mut head: Box<Parts>,
+        head: &mut Parts,
         body: Inbound,
         cors: &Cors,
         arrived: Instant,
@@ -143,35 +143,38 @@ impl Session {
         let front = &self.front;
         let path = normal_path(head.uri.path());
         if hooks::vendors_at(config, &path).next().is_some() {
-            return hooks::serve_vendor(front.clone(), config, *head, body);
+            return hooks::serve_vendor(front.clone(), config, head.clone(), body);
         }
-        let caller = front.caller(config, self.peer.address, &head);
+        let caller = front.caller(config, self.peer.address, head);
         let batch = config.batch.as_ref().filter(|it| it.path == path);
         let routing = match batch.and_then(|_| config.batch_route(true)) {
-            Some(_) if cors::is_preflight(&head) => {
+            Some(_) if cors::is_preflight(head) => {
                 return Ok(at_once(cors.listed_preflight(&head.headers)));
             }
             Some(_) if head.method != Method::POST => return Err(Problem::WrongMethod("POST")),
-            Some(route) => Routing::on(route, &head, &path, caller),
-            None => Routing::find(config, &head, &path, caller)?,
+            Some(route) => Routing::on(route, head, &path, caller),
+            None => Routing::find(config, head, &path, caller)?,
         };
         let route = &routing.route;
         let body = front.upload(body, route.max_request_body)?;
         let login = Login::of(headers::values(&head.headers, AUTHORIZATION));
         let login = login.map(|it| (it, &*self.handshakes.get_or_insert_default()));
-        let pass_through = pass::PassThrough::of(route, &head, login);
-        forward::rewrite(&mut head, &self.peer, config);
+        let pass_through = pass::PassThrough::of(route, head, login);
+        let browser = browser::take_cookies(&mut head.headers).map(Box::new);
+        let takes_prefer = route.respond_async && pass_through.is_none();
+        let prefer = takes_prefer.then(|| Prefer::take(&mut head.headers));
+        let mut head = forward::rewrite(head, &self.peer, config);
         let reservation =
             (login.filter(|_| pass_through.is_none() && !route.is_batch)).map(|(_, handshakes)| {
                 front
                     .engine
-                    .reserve_login(route, &mut head.headers, handshakes)
+                    .reserve_login(route, &mut head.fields, handshakes)
             });
-        let browser = browser::take_cookies(&mut head.headers).map(Box::new);
         let routed = Routed {
             routing,
             head,
             body,
+            prefer: prefer.unwrap_or_default(),
             browser,
             arrived,
         };

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::header::{CONTENT_LENGTH, HeaderValue};
-use http::request::Parts;
+use http::header::HeaderValue;
 use hyper::body::Body as _;
 
 use super::batch;
@@ -13,14 +12,13 @@ use super::chain::Hold;
 use super::context::Front;
 use super::cors::Cors;
 use super::forwarding_headers::is_https;
-use super::prefer::Prefer;
 use super::problem::Problem;
-use super::reply::{Pending, Reply};
+use super::reply::{Outgoing, Pending, Reply};
 use super::request_body::read_body;
 use super::routing::{Routed, Routing, build_request};
 use crate::config::{Config, Mode};
 use crate::job::{Fingerprint, JobState, Refusal};
-use crate::message::{Chain, Kept, Priority, Request, Upload};
+use crate::message::{Chain, Head, Kept, Priority, Request, Upload};
 use crate::metrics::HangUpGuard;
 use crate::store::AdmitOptions;
 
@@ -45,13 +43,12 @@ pub fn submit(
     let Routed {
         mut routing,
         mut head,
-        body: upload,
+        body: mut upload,
+        prefer,
         browser,
         arrived,
     } = routed;
     let route = &routing.route;
-    let prefer = route.respond_async.then(|| Prefer::take(&mut head.headers));
-    let prefer = prefer.unwrap_or_default();
     let accept_after =
         (prefer.is_async || route.mode == Mode::Async).then(|| prefer.wait_on(route));
     if accept_after.is_some() && front.engine.store.is_down_for(route) {
@@ -67,21 +64,20 @@ pub fn submit(
     // A request with no body has a future of its own, which keeps the quick path's small.
     if upload.is_end_stream() && !route.is_batch {
         let budget = &submission.front.engine.budget;
-        let request = build_request(budget, routing, &head, Default::default())?;
+        let request = build_request(budget, routing, head, Default::default())?;
         return Ok(Box::pin(submission.reply(request)));
     }
     let batch_config = route.is_batch.then(|| config.clone());
     Ok(Box::pin(async move {
-        let front = &submission.front;
-        let body = receive(front, batch_config, &mut routing, &mut head, upload).await;
-        let request =
-            body.and_then(|body| build_request(&front.engine.budget, routing, &head, body));
-        // Its values would keep hyper from reusing its read buffer.
-        drop(head);
-        match request {
-            Ok(request) => submission.reply(request).await,
-            Err(problem) => problem.response(&submission.cors).into(),
-        }
+        let request = {
+            let front = &submission.front;
+            let body = receive(front, batch_config, &mut routing, &mut head, &mut upload).await;
+            match body.and_then(|body| build_request(&front.engine.budget, routing, head, body)) {
+                Ok(request) => request,
+                Err(problem) => return problem.response(&submission.cors).into(),
+            }
+        };
+        submission.reply(request).await
     }))
 }
 
@@ -121,10 +117,11 @@ impl Submission {
             && let Some(response) = call.run(&mut visit, self.arrived + quick).await
         {
             hang_up.disarm();
-            let (status, took) = (response.status().as_u16(), Some(self.arrived.elapsed()));
+            let (status, took) = (response.0.status.as_u16(), Some(self.arrived.elapsed()));
             (engine.metrics).job_ended(&route.name, JobState::Completed, Duration::ZERO, took);
             tracing::debug!(route = route.name, method = %head.method, path = &*head.path_for_log(), status, "answered at once");
-            return response.into_inner().into();
+            let (head, body) = response.into_inner();
+            return Reply::Now(Outgoing::relayed(head, body));
         }
         drop(call);
         hang_up.disarm();
@@ -163,8 +160,8 @@ async fn receive(
     front: &Front,
     batch_config: Option<Arc<Config>>,
     routing: &mut Routing,
-    head: &mut Parts,
-    upload: Upload,
+    head: &mut Head,
+    upload: &mut Upload,
 ) -> Result<(Kept, Fingerprint), Problem> {
     // A full store refuses before the client has sent its body for nothing.
     front.engine.budget.admit(0).ok_or(Problem::NoRoom)?;
@@ -176,9 +173,14 @@ async fn receive(
         upload,
     )
     .await?;
-    head.headers.insert(CONTENT_LENGTH, body.0.len().into());
+    (head.fields).set(
+        "content-length",
+        itoa::Buffer::new().format(body.0.len()).as_bytes(),
+    );
     if let Some(config) = batch_config {
-        routing.route = batch::check(front, &config, head, &body.0).await?;
+        routing.route =
+            Box::pin(async { batch::check(front, &config, &head.to_parts(), &body.0).await })
+                .await?;
         routing.claim.route = routing.route.id;
     }
     Ok(body)

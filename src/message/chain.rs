@@ -38,7 +38,8 @@ impl Chain {
             redirect_budget.max_redirects = Some(0);
         }
         // A request that came back from Redis has no digest.
-        let has_digest = request.body.len() == 0 || request.body_digest != Fingerprint::default();
+        let digest = request.body_digest();
+        let has_digest = request.body.len() == 0 || digest != Fingerprint::default();
         Chain {
             route: request.route.clone(),
             method: head.method.clone(),
@@ -47,7 +48,7 @@ impl Chain {
             family,
             redirect_budget,
             is_navigation,
-            body: has_digest.then_some(request.body_digest),
+            body: has_digest.then_some(digest),
             browser: None,
             is_query_erased: false,
         }

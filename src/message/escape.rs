@@ -32,6 +32,13 @@ fn any(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
     bytes.iter().fold(false, |found, byte| found | test(*byte))
 }
 
+/// True only if no line of `head` needs an escape.
+pub fn has_plain_values(head: &[u8]) -> bool {
+    !any(head, |it| {
+        (it < 32) & (it != b'\r') & (it != b'\n') | (it == 0x7f) | (it == LEAD)
+    })
+}
+
 pub fn value(bytes: &[u8]) -> Cow<'_, [u8]> {
     if !any(bytes, |it| it < 32 || it == 0x7f || it == LEAD) {
         return bytes.into();

@@ -10,35 +10,53 @@ use super::escape;
 /// Each header is the lengths of its name and its value, then those two. Names are in lower case, and
 /// values are as on the wire, with no escapes.
 #[derive(Clone)]
-pub struct Fields(Box<[u8]>);
+pub struct Fields(Vec<u8>);
 
 pub type Field<'a> = (&'a [u8], &'a [u8]);
 
 const LENGTHS: usize = size_of::<u16>() + size_of::<u32>();
 
+/// Builds [`Fields`].
+#[derive(Default)]
+pub struct Packer {
+    packed: Vec<u8>,
+    /// Where the last header begins.
+    last: usize,
+}
+
 impl Fields {
+    /// As in the `http` crate.
+    pub const LONGEST_NAME: usize = u16::MAX as usize;
+
     pub fn pack(headers: &HeaderMap) -> Fields {
-        let size = |(name, value): (&HeaderName, &HeaderValue)| {
-            LENGTHS + name.as_str().len() + value.len()
-        };
-        let mut packed = Vec::with_capacity(headers.iter().map(size).sum());
-        for (name, value) in headers {
-            push(&mut packed, name.as_ref(), value.as_bytes());
-        }
-        let fields = Fields(packed.into());
-        match memchr::memchr(escape::LEAD, &fields.0) {
-            None => fields,
-            Some(_) => fields
+        let mut packer = Packer::for_map(headers, 0);
+        (headers.iter()).for_each(|(name, value)| packer.push(name.as_ref(), value.as_bytes()));
+        packer.finish().restored()
+    }
+
+    /// For headers whose values were packed with their escapes.
+    pub fn restored(self) -> Fields {
+        match memchr::memchr(escape::LEAD, &self.0) {
+            None => self,
+            Some(_) => self
                 .iter()
                 .map(|(name, value)| (name, escape::restore(value)))
                 .collect(),
         }
     }
 
+    /// Makes this the only value of `name`.
+    pub fn set(&mut self, name: &str, value: &[u8]) {
+        if self.all(name).ne([value]) {
+            let others = self.iter().filter(|(own, _)| *own != name.as_bytes());
+            *self = others.chain([(name.as_bytes(), value)]).collect();
+        }
+    }
+
     /// Takes what [`Fields::to_lines`] gave.
     pub fn from_lines(lines: &[u8]) -> Fields {
         let field = |line| {
-            let colon = memchr::memchr(b':', line).filter(|at| *at <= usize::from(u16::MAX))?;
+            let colon = memchr::memchr(b':', line).filter(|at| *at <= Fields::LONGEST_NAME)?;
             Some((&line[..colon], &line[colon + 1..]))
         };
         lines
@@ -66,8 +84,9 @@ impl Fields {
         self.iter().filter_map(header).collect()
     }
 
+    /// The memory that they take, which is more than they take on the wire.
     pub fn size(&self) -> u64 {
-        self.0.len() as u64
+        self.0.capacity() as u64
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Field<'_>> {
@@ -93,22 +112,55 @@ impl Fields {
 
 impl<'a, V: AsRef<[u8]>> FromIterator<(&'a [u8], V)> for Fields {
     fn from_iter<I: IntoIterator<Item = (&'a [u8], V)>>(fields: I) -> Fields {
-        let mut packed = Vec::new();
-        for (name, value) in fields {
-            push(&mut packed, name, value.as_ref());
-        }
+        let mut packer = Packer::default();
+        (fields.into_iter()).for_each(|(name, value)| packer.push(name, value.as_ref()));
         // A copy, since an allocator may keep all of a vector's spare room when it shrinks.
-        Fields(packed.as_slice().into())
+        Fields(packer.packed.as_slice().into())
     }
 }
 
-/// The `http` crate limits a name to 64 KiB, and every limit on a head is below 4 GiB.
-fn push(packed: &mut Vec<u8>, name: &[u8], value: &[u8]) {
-    let ([a, b], [c, d, e, f]) = (
-        (name.len() as u16).to_le_bytes(),
-        (value.len() as u32).to_le_bytes(),
-    );
-    packed.extend_from_slice(&[a, b, c, d, e, f]);
-    packed.extend_from_slice(name);
-    packed.extend_from_slice(value);
+impl Packer {
+    /// With room for `count` headers whose names and values have `len` bytes in all.
+    pub fn for_lines(count: usize, len: usize) -> Packer {
+        Packer {
+            packed: Vec::with_capacity(count * LENGTHS + len),
+            last: 0,
+        }
+    }
+
+    /// With room for these headers, and for `more` bytes.
+    pub fn for_map(headers: &HeaderMap, more: usize) -> Packer {
+        let len = |(name, value): (&HeaderName, &HeaderValue)| name.as_str().len() + value.len();
+        Packer::for_lines(headers.len(), headers.iter().map(len).sum::<usize>() + more)
+    }
+
+    /// `name` must be in lower case. Every limit on a head keeps a value far below 4 GiB.
+    #[inline]
+    pub fn push(&mut self, name: &[u8], value: &[u8]) {
+        let ([a, b], [c, d, e, f]) = (
+            (name.len() as u16).to_le_bytes(),
+            (value.len() as u32).to_le_bytes(),
+        );
+        self.last = self.packed.len();
+        self.packed.extend_from_slice(&[a, b, c, d, e, f]);
+        self.packed.extend_from_slice(name);
+        self.packed.extend_from_slice(value);
+    }
+
+    /// Returns the name as it was packed.
+    pub fn push_in_lower_case(&mut self, name: &[u8], value: &[u8]) -> &[u8] {
+        self.push(name, value);
+        let packed = &mut self.packed[self.last + LENGTHS..][..name.len()];
+        packed.make_ascii_lowercase();
+        packed
+    }
+
+    /// Takes back the last push.
+    pub fn pop(&mut self) {
+        self.packed.truncate(self.last);
+    }
+
+    pub fn finish(self) -> Fields {
+        Fields(self.packed)
+    }
 }

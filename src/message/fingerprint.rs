@@ -1,6 +1,7 @@
 //! Decides which requests count as the same one. Every part is length-prefixed, so that no two
 //! different requests can spell the same digest input.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
 
 use siphasher::sip128::SipHasher13;
@@ -125,7 +126,7 @@ impl Arrival {
         let mut digest = Digest::default();
         digest.add(self.head.method.as_str().as_bytes());
         digest.add(target.as_bytes());
-        digest.add(&self.body_digest.0);
+        digest.add(&self.body_digest().0);
         digest
     }
 
@@ -194,13 +195,26 @@ impl BodyDigest {
     }
 }
 
+thread_local! {
+    /// The buffer of the last digest, which is still in the processor's cache.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
 impl Default for Digest {
     fn default() -> Digest {
-        Digest(Vec::with_capacity(512))
+        Digest(SPARE.take())
+    }
+}
+
+impl Drop for Digest {
+    fn drop(&mut self) {
+        self.0.clear();
+        SPARE.set(std::mem::take(&mut self.0));
     }
 }
 
 impl Digest {
+    #[inline]
     pub(super) fn add(&mut self, part: &[u8]) {
         self.0.extend_from_slice(&(part.len() as u32).to_le_bytes());
         self.0.extend_from_slice(part);

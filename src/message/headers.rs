@@ -43,7 +43,16 @@ pub fn is_host(host: &[u8]) -> bool {
 
 /// Whether a header's name or a method may have this byte.
 pub fn is_token(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte)
+    static IS_TOKEN: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0_u8);
+        while byte < 127 {
+            table[byte as usize] = byte.is_ascii_alphanumeric()
+                || matches!(byte, b'!' | b'#'..=b'\'' | b'*' | b'+' | b'-' | b'.' | b'^'..=b'`' | b'|' | b'~');
+            byte += 1;
+        }
+        table
+    };
+    IS_TOKEN[usize::from(byte)]
 }
 
 /// Removes only the spaces and tabs that HTTP allows around a value.
@@ -105,19 +114,34 @@ fn strip_scheme<'a>(scheme: &str, value: &'a [u8]) -> Option<&'a [u8]> {
     (name.eq_ignore_ascii_case(scheme.as_bytes())).then(|| rest.trim_ascii())
 }
 
-pub fn is_hop_by_hop(name: &str) -> bool {
+/// `name` must be in lower case.
+pub fn is_hop_by_hop(name: impl AsRef<[u8]>) -> bool {
     matches!(
-        name,
-        "connection"
-            | "keep-alive"
-            | "proxy-authenticate"
-            | "proxy-authorization"
-            | "proxy-connection"
-            | "te"
-            | "trailer"
-            | "transfer-encoding"
-            | "upgrade"
+        name.as_ref(),
+        b"connection"
+            | b"keep-alive"
+            | b"proxy-authenticate"
+            | b"proxy-authorization"
+            | b"proxy-connection"
+            | b"te"
+            | b"trailer"
+            | b"transfer-encoding"
+            | b"upgrade"
     )
+}
+
+/// Writes a header as HTTP/1 has it. Its name, which must be in lower case, goes out in Title-Case.
+pub fn write_line(head: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+    let start = head.len();
+    head.extend_from_slice(name);
+    for word in head[start..].split_mut(|byte| *byte == b'-') {
+        if let [first, ..] = word {
+            first.make_ascii_uppercase();
+        }
+    }
+    head.extend_from_slice(b": ");
+    head.extend_from_slice(value);
+    head.extend_from_slice(b"\r\n");
 }
 
 /// Drops the headers that describe one connection, and any for which `also` holds.

@@ -33,7 +33,8 @@ pub struct Arrival {
     pub route: Arc<Route>,
     pub head: Head,
     pub body: Kept,
-    pub body_digest: Fingerprint,
+    /// May be left at its default for a body in memory: see [`Arrival::body_digest`].
+    pub known_digest: Fingerprint,
     pub caller: Caller,
 }
 
@@ -61,11 +62,16 @@ impl Head {
     }
 
     pub fn of(request: &Parts) -> Head {
+        Head::with_fields(request, Fields::pack(&request.headers))
+    }
+
+    /// With `fields` in place of the request's own headers.
+    pub fn with_fields(request: &Parts, fields: Fields) -> Head {
         let target = request.uri.path_and_query();
         Head {
             method: request.method.clone(),
             target: target.map_or("/", |it| it.as_str()).into(),
-            fields: Fields::pack(&request.headers),
+            fields,
             spelling: request.extensions.get().cloned(),
         }
     }
@@ -93,6 +99,11 @@ impl Head {
 }
 
 impl Arrival {
+    /// The default for an empty body. A quick write never needs this, so it is worked out late.
+    pub fn body_digest(&self) -> Fingerprint {
+        self.body.digest(self.known_digest)
+    }
+
     /// The memory to charge for this request, besides its body.
     pub fn cost(&self) -> u64 {
         self.records_cost() + size_of::<Request>() as u64 + self.head.size()

@@ -1,25 +1,23 @@
 //! An upstream's response as a job keeps it.
 
 use std::error::Error;
+use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use http::header::{CONTENT_TYPE, HeaderName};
-use http::response::Parts;
 use http::{Extensions, StatusCode};
 use hyper::ext::ReasonPhrase;
 use parking_lot::Mutex;
 
 use super::budget::{Budget, Charge, Priority};
 use super::fields::Fields;
-use super::{Body, Kept, NoRoom, Spelling, StoredCopy, freshness, headers};
+use super::{Body, Kept, NoRoom, ResponseHead, Spelling, StoredCopy, freshness, headers};
 use crate::job::{self, Medium, Sharing, Time};
 
 /// Memory for the response's head that is charged when the request is admitted, so that a typical
 /// head always fits.
 pub(super) const PREPAID_HEAD: u64 = 640;
 
-const X_ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
 const STREAM_TYPES: [&str; 6] = [
     "text/event-stream",
     "application/x-ndjson",
@@ -30,10 +28,7 @@ const STREAM_TYPES: [&str; 6] = [
 ];
 
 pub struct Response {
-    pub status: StatusCode,
-    pub fields: Fields,
-    /// Holds an unusual reason phrase, and the spelling of header names.
-    extensions: Extensions,
+    head: ResponseHead,
     payload: Payload,
     pub(super) copy: OnceLock<StoredCopy>,
     _charge: Option<Charge>,
@@ -47,7 +42,7 @@ enum Payload {
 }
 
 impl Response {
-    pub fn kept(budget: &Budget, head: Parts, body: Kept) -> Result<Response, NoRoom> {
+    pub fn kept(budget: &Budget, head: ResponseHead, body: Kept) -> Result<Response, NoRoom> {
         let mut response = Response::new(head, Payload::Kept(body));
         if let unpaid @ 1.. = response.cost_beyond_prepaid() {
             let charge = budget.charge(Medium::Memory, Priority::Promised, unpaid);
@@ -60,10 +55,13 @@ impl Response {
     pub fn stored_head(
         status: u16,
         reason: Option<Vec<u8>>,
-        fields: &Fields,
-    ) -> Result<Parts, Box<dyn Error + Send + Sync>> {
-        let (mut head, ()) = http::Response::new(()).into_parts();
-        (head.status, head.headers) = (StatusCode::from_u16(status)?, fields.unpack());
+        fields: Fields,
+    ) -> Result<ResponseHead, Box<dyn Error + Send + Sync>> {
+        let mut head = ResponseHead {
+            status: StatusCode::from_u16(status)?,
+            fields,
+            extensions: Extensions::new(),
+        };
         if let Some(reason) = reason {
             head.extensions.insert(ReasonPhrase::try_from(reason)?);
         }
@@ -71,14 +69,14 @@ impl Response {
     }
 
     /// Takes back a response from a store, whatever the limits now are.
-    pub fn restore(budget: &Budget, head: Parts, body: Kept) -> Response {
+    pub fn restore(budget: &Budget, head: ResponseHead, body: Kept) -> Response {
         let mut response = Response::new(head, Payload::Kept(body));
         response._charge = Some(budget.overdraw(Medium::Memory, response.cost_beyond_prepaid()));
         response
     }
 
     /// A response whose body is still arriving. It has none until [`Response::set_live_body`].
-    pub fn live(head: Parts) -> Response {
+    pub fn live(head: ResponseHead) -> Response {
         Response::new(head, Payload::Live(Mutex::default()))
     }
 
@@ -93,15 +91,13 @@ impl Response {
         matches!(self.payload, Payload::Unread(_))
     }
 
-    pub fn unread(head: Parts, len: u64) -> Response {
+    pub fn unread(head: ResponseHead, len: u64) -> Response {
         Response::new(head, Payload::Unread(len))
     }
 
-    fn new(head: Parts, payload: Payload) -> Response {
+    fn new(head: ResponseHead, payload: Payload) -> Response {
         Response {
-            status: head.status,
-            fields: Fields::pack(&head.headers),
-            extensions: head.extensions,
+            head,
             payload,
             copy: OnceLock::new(),
             _charge: None,
@@ -129,7 +125,7 @@ impl Response {
         let directs = |directive| headers::has_member(fields.all("cache-control"), directive);
         let is_personal = fields.get("set-cookie").is_some()
             || headers::has_member(fields.all("vary"), "*")
-            || is_stream(|name| fields.get(name.as_str()))
+            || is_stream(fields)
             || ((directs("private") || directs("no-store")) && !is_identified());
         match (is_personal, directs("no-store")) {
             (true, _) => Sharing::One,
@@ -164,14 +160,6 @@ impl Response {
         }
     }
 
-    pub fn head(&self) -> Parts {
-        let (mut head, ()) = http::Response::new(()).into_parts();
-        head.status = self.status;
-        head.headers = self.fields.unpack();
-        head.extensions = self.extensions.clone();
-        head
-    }
-
     /// `None` for a live body that another request has taken.
     pub fn body(&self) -> Option<Body> {
         match &self.payload {
@@ -179,6 +167,14 @@ impl Response {
             Payload::Live(body) => body.lock().take(),
             Payload::Unread(_) => None,
         }
+    }
+}
+
+impl Deref for Response {
+    type Target = ResponseHead;
+
+    fn deref(&self) -> &ResponseHead {
+        &self.head
     }
 }
 
@@ -208,13 +204,15 @@ impl job::Response for Arc<Response> {
 }
 
 /// Whether a response with these headers is meant to be read as it arrives.
-pub fn is_stream<'a>(header: impl Fn(HeaderName) -> Option<&'a [u8]>) -> bool {
+pub fn is_stream(fields: &Fields) -> bool {
     let is_stream_type = |it| {
         let media_type = headers::name_of(it);
         STREAM_TYPES
             .iter()
             .any(|name| media_type.eq_ignore_ascii_case(name.as_bytes()))
     };
-    header(CONTENT_TYPE).is_some_and(is_stream_type)
-        || header(X_ACCEL_BUFFERING).is_some_and(|it| it.eq_ignore_ascii_case(b"no"))
+    fields.get("content-type").is_some_and(is_stream_type)
+        || fields
+            .get("x-accel-buffering")
+            .is_some_and(|it| it.eq_ignore_ascii_case(b"no"))
 }

@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::Body;
 use super::budget::{Budget, Charge, Priority};
-use crate::job::Medium;
+use super::{Body, digest_of};
+use crate::job::{Fingerprint, Medium};
 
 pub const IN_MEMORY_LIMIT: u64 = 1 << 20;
 /// Memory for the response's body that is charged when the request is admitted, so that a small
 /// result always fits.
-pub(super) const PREPAID_BODY: u64 = 512;
+pub const PREPAID_BODY: u64 = 512;
 
 #[derive(Debug, thiserror::Error)]
 pub enum NoRoom {
@@ -252,6 +252,16 @@ impl Kept {
         let (charge, body) = (charge.ok_or(NoRoom::Memory)?, self.clone());
         let working = tokio::task::spawn_blocking(move || body.slice(0, u64::MAX).map(work));
         Ok((working.await.map_err(io::Error::from)??, charge))
+    }
+
+    /// `known`, unless that was left at its default for a body in memory.
+    pub fn digest(&self, known: Fingerprint) -> Fingerprint {
+        match self {
+            Kept::Memory(bytes) if !bytes.is_empty() && known == Fingerprint::default() => {
+                digest_of(bytes)
+            }
+            _ => known,
+        }
     }
 
     pub fn read(&self) -> Body {

@@ -8,13 +8,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use http::header::{CONNECTION, HeaderValue};
-use http::{Request, Response, Version};
+use http::header::{CONNECTION, DATE, HeaderValue};
+use http::{Method, Request, Response, Version};
 use hyper::body::{Body as _, Incoming};
 use hyper_util::rt::TokioIo;
-use tokio::time::{Instant, Sleep};
 use tower::Service as _;
 
 use super::intake::{self, Ambiguity};
@@ -22,6 +21,7 @@ use super::park::{Framing, Held, Resumed};
 use super::progress::{Phase, Progress, TrackedBody};
 use super::restore::Restore;
 use super::socket::Socket;
+use super::watch::{Wait, Watch};
 use super::{Endless, Server};
 use crate::config::Limits;
 use crate::front::{self, Outgoing, Pending, Reply, Replying, Session, Tunnel};
@@ -58,6 +58,7 @@ struct Exchange<'a> {
     last_request: Cell<Option<LastRequest>>,
     /// The HTTP version of the request being answered, which may be a placeholder.
     version: Cell<Version>,
+    is_head: Cell<bool>,
 }
 
 /// The last request that the client really sent.
@@ -70,14 +71,6 @@ struct LastRequest {
 struct Responding<'e, 'a> {
     exchange: &'e Exchange<'a>,
     replying: Option<Replying>,
-}
-
-/// What the connection waits for, if that has a time limit.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Wait {
-    Request,
-    RestOfHead,
-    Reader,
 }
 
 enum End {
@@ -106,14 +99,14 @@ pub async fn serve(
         tunnel: Cell::new(None),
         last_request: Cell::new(None),
         version: Cell::default(),
+        is_head: Cell::default(),
     };
     let mut connection = server
         .settings
         .load()
         .http1
         .serve_connection(TokioIo::new(&mut *socket), &exchange);
-    let mut timer = pin!(None);
-    let mut waiting = None;
+    let (mut timer, mut watch) = (pin!(None), Watch::default());
     let end = poll_fn(|cx| {
         if let Poll::Ready(result) = connection.poll_without_shutdown(cx) {
             return Poll::Ready(End::Finished(result));
@@ -121,44 +114,17 @@ pub async fn serve(
         if let Some(held) = exchange.take_parkable() {
             return Poll::Ready(End::Parked(held));
         }
-        let Some((wait, limit)) = exchange.wait() else {
-            waiting = None;
-            return Poll::Pending;
-        };
-        let has_activity = progress.has_activity.replace(false);
-        waiting.take_if(|(earlier, _)| has_activity || *earlier != wait);
-        let (_, deadline) = *waiting.get_or_insert_with(|| (wait, Instant::now() + limit));
-        if !limit.is_zero() {
-            ready!(poll_deadline(timer.as_mut(), deadline, cx));
-        }
-        Poll::Ready(End::Waited(wait))
+        let wait = exchange.wait();
+        watch
+            .poll(cx, timer.as_mut(), wait, &progress.has_activity)
+            .map(End::Waited)
     });
     let end = end.await;
     let unread = connection.into_parts().read_buf;
     socket.put_back(&unread);
+    socket.stop_reading_early();
     let has_unread = !unread.trim_ascii().is_empty() || socket.has_held_input();
     exchange.stop(end, socket, has_unread)
-}
-
-/// Ready at `deadline`. When the deadline moves later, the timer is reset only after it fires, so
-/// that a busy connection does not reset it for every request.
-fn poll_deadline(
-    mut timer: Pin<&mut Option<Sleep>>,
-    deadline: Instant,
-    cx: &mut Context<'_>,
-) -> Poll<()> {
-    loop {
-        match timer.as_mut().as_pin_mut() {
-            Some(mut sleep) if sleep.deadline() <= deadline => {
-                ready!(sleep.as_mut().poll(cx));
-                if sleep.deadline() == deadline {
-                    return Poll::Ready(());
-                }
-            }
-            _ => {}
-        }
-        timer.set(Some(tokio::time::sleep_until(deadline)));
-    }
 }
 
 impl Exchange<'_> {
@@ -229,6 +195,7 @@ impl<'e, 'a> hyper::service::Service<Request<Incoming>> for &'e Exchange<'a> {
     fn call(&self, mut request: Request<Incoming>) -> Self::Future {
         self.progress.request_began();
         self.version.set(request.version());
+        self.is_head.set(request.method() == Method::HEAD);
         let resumed = self.resumed.take();
         let replying = resumed.is_none().then(|| {
             self.last_request.set(Some(LastRequest {
@@ -261,6 +228,21 @@ fn take_spelling(request: &mut Request<Incoming>) {
     }
 }
 
+/// hyper is told to add no `Date`, since it cannot see one among headers that are still packed.
+fn add_date(outgoing: &mut Outgoing) {
+    if (outgoing.fields.as_ref()).is_none_or(|it| it.get("date").is_none()) {
+        let now = || {
+            HeaderValue::try_from(httpdate::fmt_http_date(SystemTime::now()))
+                .expect("a date is plain text")
+        };
+        outgoing
+            .response
+            .headers_mut()
+            .entry(DATE)
+            .or_insert_with(now);
+    }
+}
+
 impl Responding<'_, '_> {
     fn poll_outgoing(&mut self, cx: &mut Context<'_>) -> Poll<Outgoing> {
         let mut held = self.exchange.held.borrow_mut();
@@ -286,13 +268,16 @@ impl Future for Responding<'_, '_> {
     type Output = Result<Response<TrackedBody>, Infallible>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let outgoing = ready!(self.poll_outgoing(cx));
+        let mut outgoing = ready!(self.poll_outgoing(cx));
         let (exchange, progress) = (self.exchange, &self.exchange.progress);
-        if let Some(restore) = Restore::of(&outgoing.response) {
-            if progress.poll_flushed().is_pending() {
-                exchange.resumed.set(Some(outgoing));
-                return Poll::Pending;
-            }
+        let needs_restoring = Restore::is_needed(&outgoing);
+        if needs_restoring && progress.poll_flushed().is_pending() {
+            exchange.resumed.set(Some(outgoing));
+            return Poll::Pending;
+        }
+        add_date(&mut outgoing);
+        if needs_restoring {
+            let restore = Restore::new(&mut outgoing, exchange.is_head.get());
             progress.restore.replace(Some(restore));
         }
         exchange.server.front.count(&outgoing.response);

@@ -6,6 +6,7 @@
 //! writes each chunked body anew. hyper then cannot find a request's end anywhere else. Every other
 //! fault is left for hyper to refuse.
 
+use std::borrow::Cow;
 use std::io::Write;
 
 use http::HeaderName;
@@ -67,6 +68,8 @@ pub enum Ambiguity {
 struct Output<'a> {
     unchanged: usize,
     has_changed: bool,
+    /// No byte of the input needs an escape in a header's value, so no line need be searched for one.
+    is_plain: bool,
     rest: &'a mut Vec<u8>,
 }
 
@@ -111,6 +114,7 @@ impl Intake {
         let mut output = Output {
             unchanged: 0,
             has_changed: false,
+            is_plain: self.expects_head() && escape::has_plain_values(input),
             rest,
         };
         while !input.is_empty() {
@@ -124,6 +128,10 @@ impl Intake {
         let mut rest = Vec::new();
         let unchanged = self.read(input, &mut rest);
         output.extend(input[..unchanged].iter().chain(&rest));
+    }
+
+    pub fn expects_head(&self) -> bool {
+        matches!(self.state, State::RequestLine)
     }
 
     pub fn is_paused(&self) -> bool {
@@ -227,7 +235,7 @@ impl Intake {
             None => self.take_line(&input[..=end], output),
             Some(held) => {
                 let line = [&std::mem::take(&mut held.input), &input[..=end]].concat();
-                output.changed();
+                (output.has_changed, output.is_plain) = (true, false);
                 self.take_line(&line, output);
             }
         }
@@ -253,7 +261,9 @@ impl Intake {
                 if let Err(ambiguity) = self.note_header(text, earlier) {
                     return self.refuse(Some(ambiguity), output);
                 }
-                if let std::borrow::Cow::Owned(escaped) = escape::value(text) {
+                if !output.is_plain
+                    && let Cow::Owned(escaped) = escape::value(text)
+                {
                     return output.changed().extend([&escaped, &b"\r\n"[..]].concat());
                 }
             }
@@ -274,6 +284,9 @@ impl Intake {
             let names = &mut self.held.get_or_insert_default().names;
             names.extend(text.iter().take_while(|it| headers::is_token(**it)));
             names.push(b' ');
+        }
+        if !matches!(text[0] | 0x20, b'c' | b't' | b'u') {
+            return Ok(());
         }
         let value_of = |start: &[u8]| {
             let (name, value) = text.split_at_checked(start.len())?;

@@ -11,6 +11,7 @@ mod progress;
 mod restore;
 mod settings;
 mod socket;
+mod watch;
 mod workers;
 
 use std::io;
@@ -21,7 +22,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use socket2::{Domain, Socket, Type};
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
 pub use workers::runtime;
@@ -50,7 +51,7 @@ pub struct Server {
     /// Set at shutdown: every response then closes its connection.
     is_draining: AtomicBool,
     /// Set later in a shutdown: idle connections then close too.
-    is_closing: watch::Sender<bool>,
+    is_closing: tokio::sync::watch::Sender<bool>,
     /// Connections that carry a tunnel, or a response that may never end.
     endless: AtomicUsize,
 }
@@ -81,7 +82,7 @@ impl Server {
             slot_freed: Notify::new(),
             evict_idle: Notify::new(),
             is_draining: AtomicBool::new(false),
-            is_closing: watch::Sender::new(false),
+            is_closing: tokio::sync::watch::Sender::new(false),
             endless: AtomicUsize::new(0),
         }
     }

@@ -10,7 +10,7 @@
 //! - [`Framing`] captures all that hyper would have remembered.
 
 use std::future::poll_fn;
-use std::task::Poll;
+use std::task::{Poll, ready};
 
 use http::header::CONNECTION;
 use http::{Method, Request, Response, Version};
@@ -63,13 +63,14 @@ impl Framing {
 
 /// Waits for the held request's answer. `None` if the client closes or half-closes first.
 pub fn wait(socket: &mut Socket, mut held: Held) -> impl Future<Output = Option<Box<Resumed>>> {
+    socket.park();
     poll_fn(move |cx| {
         if socket.poll_closed(cx).is_ready() {
             return Poll::Ready(None);
         }
-        let framing = held.framing;
-        let answer = held.answer.as_mut().poll(cx);
-        answer.map(|outgoing| Some(Box::new(Resumed { framing, outgoing })))
+        let (framing, outgoing) = (held.framing, ready!(held.answer.as_mut().poll(cx)));
+        socket.unpark();
+        Poll::Ready(Some(Box::new(Resumed { framing, outgoing })))
     })
 }
 

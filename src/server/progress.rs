@@ -33,7 +33,7 @@ pub struct Progress {
     /// The next flush must wake the task, since hyper will not poll again by itself.
     awaits_flush: Cell<bool>,
     /// Set while hyper has a head that the socket must restore.
-    pub restore: RefCell<Option<Box<Restore>>>,
+    pub restore: RefCell<Option<Restore>>,
     /// Set while hyper has a placeholder for the bytes in this pipe.
     pub splice: RefCell<Option<Splice>>,
     /// Receipts of the results that hyper has in full. Each is confirmed at the next flush.

@@ -29,6 +29,7 @@ impl Settings {
         let mut http1 = http1::Builder::new();
         http1
             .title_case_headers(true)
+            .auto_date_header(false)
             .allow_multiple_spaces_in_request_line_delimiters(true)
             .max_headers(MOST_HEADERS + 1)
             .max_header_size(limits.header_size)

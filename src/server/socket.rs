@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
@@ -15,7 +15,7 @@ use tokio_rustls::server::TlsStream;
 
 use super::intake::Intake;
 use super::progress::{Phase, Progress};
-use crate::burst::BurstStream;
+use crate::burst::{self, BurstStream};
 use crate::tls::{self, Duplex};
 
 /// How long a client that is still sending gets to read its refusal.
@@ -83,6 +83,24 @@ impl Socket {
 
     pub fn has_held_input(&self) -> bool {
         !self.intake.held().trim_ascii().is_empty()
+    }
+
+    /// For when hyper has let go of the socket. Keeps whatever has been read for it.
+    pub fn stop_reading_early(&mut self) {
+        while !self.stream.stop_reading_early() {
+            let _ = self.poll_read_ahead(&mut Context::from_waker(Waker::noop()));
+        }
+    }
+
+    /// Frees what only hyper needs, until [`Socket::unpark`]. All output must have been flushed.
+    pub fn park(&mut self) {
+        thread_local!(static UNUSED: Rc<Progress> = Rc::default());
+        self.progress = UNUSED.with(Rc::clone);
+    }
+
+    pub fn unpark(&mut self) {
+        self.progress = Rc::default();
+        self.progress.request_began();
     }
 
     pub fn is_plain(&self) -> bool {
@@ -188,7 +206,10 @@ impl Socket {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         if let Some(mut restore) = self.progress.restore.take() {
-            let written = restore.poll_write(cx, self.io(), &bufs[0]);
+            if self.is_plain() && restore.try_write_small(&self.stream, bufs) {
+                return Poll::Ready(Ok(bufs.iter().map(|buf| buf.len()).sum()));
+            }
+            let written = restore.poll_write(cx, self.io(), bufs);
             self.progress
                 .restore
                 .replace((!restore.is_done).then_some(restore));
@@ -227,7 +248,11 @@ impl Socket {
             return Poll::Pending;
         }
         let start = buf.filled().len();
-        tls::forgive_bare_close(ready!(self.io().poll_read(cx, buf)))?;
+        match self.is_plain() && self.intake.expects_head() && buf.remaining() >= burst::SMALL_READ
+        {
+            true => buf.put_slice(&ready!(self.stream.poll_read_early(cx))?),
+            false => tls::forgive_bare_close(ready!(self.io().poll_read(cx, buf)))?,
+        }
         let input = &buf.filled()[start..];
         let (is_end, unchanged) = (input.is_empty(), self.intake.read(input, &mut self.unread));
         buf.set_filled(start + unchanged);

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -137,17 +138,19 @@ impl Visit {
         }
     }
 
-    async fn changed(&mut self) {
-        let topic = Topic::Ticket(self.ticket);
-        poll_fn(|cx| {
-            self.store
-                .0
-                .waiters
-                .lock()
-                .poll(topic, self.waiter, cx.waker())
+    fn changed(&mut self) -> impl Future<Output = ()> {
+        poll_fn(move |cx| {
+            let topic = Topic::Ticket(self.ticket);
+            ready!(
+                self.store
+                    .0
+                    .waiters
+                    .lock()
+                    .poll(topic, self.waiter, cx.waker())
+            );
+            self.state = State::Stale;
+            Poll::Ready(())
         })
-        .await;
-        self.state = State::Stale;
     }
 
     /// Looks at the ticket once. `None` if there is nothing to tell the client yet.

@@ -4,29 +4,31 @@
 //! read the whole body. A connection that waits, for a response or in the pool, holds no buffer.
 
 use std::io;
-use std::mem::MaybeUninit;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::BytesMut;
-use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
+use bytes::{Buf, BytesMut};
+use tokio::io::AsyncReadExt;
 
 use super::SendError;
-use super::request::{SendFault, Sending};
-use super::response::{Options, ResponseHead, Scanner};
+use super::request::{self, SendFault, Sending};
+use super::response::{Fault, Options, Parsed, Scanner};
 use super::transport::Transport;
+use crate::burst;
+use crate::config::Route;
 use crate::job::{Failure, FailureKind};
-
-pub const SMALLEST_READ: usize = 8 << 10;
+use crate::message::{Body, Head};
 
 pub struct Connection {
     pub transport: Transport,
     /// Bytes that have been read, and not yet used.
     pub received: BytesMut,
-    sending: Option<Sending>,
+    sending: Option<Box<Sending>>,
     /// Why the request could not be written to its end.
     write_error: Option<io::ErrorKind>,
     scanner: Scanner,
+    /// The first in any head so far, interim ones included.
+    irregularity: Option<Fault>,
     /// The upstream has sent something since the request began.
     pub has_answered: bool,
 }
@@ -39,12 +41,24 @@ impl Connection {
             sending: None,
             write_error: None,
             scanner: Scanner::default(),
+            irregularity: None,
             has_answered: false,
         })
     }
 
-    pub fn begin(&mut self, request: Sending) {
-        (self.sending, self.has_answered) = (Some(request), false);
+    pub fn begin(&mut self, route: &Route, head: &Head, body: Body) {
+        self.has_answered = false;
+        // Most requests are small enough to be written straight into the next burst.
+        if let (Transport::Plain(socket), Body::Whole(bytes)) = (&self.transport, &body)
+            && head.fields.size() + (bytes.len() as u64) < burst::SMALL_WRITE as u64
+            && socket.try_write_small(|burst| {
+                request::write_head(burst, route, head, Some(bytes.len() as u64));
+                burst.extend_from_slice(bytes);
+            })
+        {
+            return;
+        }
+        self.sending = Some(Sending::new(route, head, body).into());
     }
 
     /// Whether the upstream was given the whole request.
@@ -86,32 +100,32 @@ impl Connection {
         &mut self,
         cx: &mut Context<'_>,
         options: Options,
-    ) -> Poll<Result<ResponseHead, SendError>> {
+    ) -> Poll<Result<Parsed, SendError>> {
         let _ = self.poll_send(cx)?;
-        let mut irregularity = None;
         loop {
-            if !self.received.is_empty()
-                && let Some(len) = self.scanner.scan(&self.received).map_err(unusable)?
-            {
-                let head = self.received.split_to(len).freeze();
-                let mut head = self.scanner.parse(&head, options).map_err(unusable)?;
-                irregularity = irregularity.or(head.irregularity);
-                if !matches!(head.parts.status.as_u16(), 100 | 102..200) {
-                    head.irregularity = irregularity;
-                    return Poll::Ready(Ok(head));
+            while !self.received.is_empty() {
+                let Some(len) = self.scanner.scan(&self.received).map_err(unusable)? else {
+                    break;
+                };
+                let parsed = self.scanner.parse(&self.received[..len], options);
+                let mut parsed = parsed.map_err(unusable)?;
+                self.received.advance(len);
+                self.irregularity = self.irregularity.or(parsed.irregularity);
+                if !matches!(parsed.head.status.as_u16(), 100 | 102..200) {
+                    parsed.irregularity = self.irregularity;
+                    return Poll::Ready(Ok(parsed));
                 }
-                continue;
             }
-            // Most responses fit in one read, and then take an allocation of just their size.
-            let mut space = [const { MaybeUninit::uninit() }; SMALLEST_READ];
-            let mut space = ReadBuf::uninit(&mut space);
-            let read = ready!(Pin::new(&mut self.transport).poll_read(cx, &mut space));
-            read.map_err(|error| self.transport.failure(&error))?;
-            if space.filled().is_empty() {
+            let read = ready!(self.transport.poll_read_small(cx));
+            let read = read.map_err(|error| self.transport.failure(&error))?;
+            if read.is_empty() {
                 let cause = "it closed the connection before a whole response head";
                 return Poll::Ready(Err(FailureKind::Broken.because(cause).into()));
             }
-            self.received.extend_from_slice(space.filled());
+            match self.received.is_empty() {
+                true => self.received = read,
+                false => self.received.extend_from_slice(&read),
+            }
             self.has_answered = true;
         }
     }

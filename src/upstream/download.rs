@@ -7,13 +7,14 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, Bytes};
 use hyper::body::{Body, Frame, SizeHint};
 
-use super::connection::{Connection, SMALLEST_READ};
+use super::connection::Connection;
 use super::pool::Home;
 use super::response::Framing;
 use super::transport::Transport;
 use crate::job::{Failure, FailureKind};
 use crate::splice::{self, Splice};
 
+const SMALLEST_READ: usize = 8 << 10;
 const LARGEST_READ: usize = 256 << 10;
 
 pub struct Download {
@@ -77,6 +78,22 @@ impl Download {
         (self.connection.as_ref()).is_some_and(|it| !it.has_sent_all())
     }
 
+    /// The whole body, if it has at most `most` bytes and they came with the head.
+    pub fn take_small(&mut self, most: u64) -> Option<Bytes> {
+        let received = &mut self.connection.as_mut()?.received;
+        let Framing::Length(left) = &mut self.framing else {
+            return None;
+        };
+        if *left > most || *left != received.len() as u64 {
+            return None;
+        }
+        // A copy, since the buffer is as large as the head and the body together.
+        let body = Bytes::copy_from_slice(received);
+        received.clear();
+        *left = 0;
+        Some(body)
+    }
+
     /// Only for a body that goes straight to a client, since its frames may then be placeholders.
     pub fn offer_splice(&mut self) -> Option<Splice> {
         let is_plain = matches!(self.connection.as_ref()?.transport, Transport::Plain(_));
@@ -124,7 +141,9 @@ impl Download {
         let connection = self.connection.as_mut().expect("it has not been dropped");
         let splice = self.splice.as_ref().filter(|it| it.is_open());
         let read = match (splice, &connection.transport, &mut self.framing) {
-            (Some(splice), Transport::Plain(socket), Framing::Length(left)) => {
+            (Some(splice), Transport::Plain(socket), Framing::Length(left))
+                if socket.stop_reading_early() =>
+            {
                 match ready!(socket.with(|it| splice.poll_fill(cx, it, *left))) {
                     Ok(placeholder) if !placeholder.is_empty() => {
                         *left -= placeholder.len() as u64;

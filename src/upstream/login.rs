@@ -6,17 +6,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::header::WWW_AUTHENTICATE;
-use http::response::Parts;
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::StatusCode;
 use parking_lot::Mutex;
 
 use super::connection::Connection;
 use crate::message::headers::{self, CONNECTION_SCHEMES};
-use crate::message::{Fields, random};
+use crate::message::{Fields, ResponseHead, random};
 
 /// A header that names a job's entry in [`Reservations`]. It is stored with the job, and never sent.
-pub const RESERVATION: &[u8] = b"longhold-login";
+pub const RESERVATION: &str = "longhold-login";
 /// What comes before the type of an NTLM message, which Negotiate may wrap.
 const NTLM_SIGNATURE: &[u8] = b"NTLMSSP\0";
 
@@ -66,8 +64,8 @@ impl Login {
     }
 
     /// Whether the upstream has not logged the connection in, and waits for the next message on it.
-    pub(super) fn goes_on_after(self, response: &Parts) -> bool {
-        let offered = headers::values(&response.headers, WWW_AUTHENTICATE);
+    pub(super) fn goes_on_after(self, response: &ResponseHead) -> bool {
+        let offered = response.fields.all("www-authenticate");
         response.status == StatusCode::UNAUTHORIZED
             && self != Login::Closing
             && headers::challenges(offered, &CONNECTION_SCHEMES).any(|token| !token.is_empty())
@@ -75,16 +73,15 @@ impl Login {
 }
 
 impl Reservations {
-    pub(super) fn add(&self, reserved: Reserved, request: &mut HeaderMap) -> Reservation {
+    pub(super) fn add(&self, reserved: Reserved, request: &mut Fields) -> Reservation {
         let key = BASE64_STANDARD.encode(random::<18>());
-        let name = http::HeaderName::from_bytes(RESERVATION).expect("it is a header's name");
-        request.insert(name, key.parse().expect("base64 is plain text"));
+        request.set(RESERVATION, key.as_bytes());
         self.0.lock().insert(key.clone().into(), reserved);
         Reservation(self.clone(), Some(key.into()))
     }
 
     pub(super) fn take(&self, request: &Fields) -> Option<Reserved> {
-        let (_, key) = request.iter().find(|(name, _)| *name == RESERVATION)?;
+        let key = request.get(RESERVATION)?;
         self.0.lock().remove(key)
     }
 
@@ -112,8 +109,8 @@ impl Drop for Reservation {
 }
 
 /// Tells the client that its next request must log in again.
-pub fn deny_persistence(response: &mut HeaderMap) {
-    if let Some(value) = response.get_mut("persistent-auth") {
-        *value = HeaderValue::from_static("false");
+pub fn deny_persistence(response: &mut Fields) {
+    if response.get("persistent-auth").is_some() {
+        response.set("persistent-auth", b"false");
     }
 }

@@ -18,8 +18,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
-use http::header::LOCATION;
-use http::{HeaderMap, Method, Response};
+use http::Method;
 use hyper::body::Body as _;
 use prometheus::IntCounter;
 
@@ -27,16 +26,16 @@ pub use download::{Download, Upgraded};
 pub use login::{Handshakes, Login, Reservation};
 pub use redirect::SamePath;
 
+use crate::clock::Moment;
 use crate::config::{Config, HeaderCase, Route};
 use crate::job::{Failure, FailureKind, RouteId};
-use crate::message::{Body, Head, UploadFault};
+use crate::message::{Body, Fields, Head, ResponseHead, UploadFault};
 use connection::Connection;
 use dial::Dialer;
 use download::Ending;
 use login::{Reservations, Reserved};
 use pool::{Home, Pool};
-use request::Sending;
-use response::ResponseHead;
+use response::Parsed;
 
 /// A pooled connection that closes later than this was not stale: the upstream had the request.
 const STALE_WITHIN: Duration = Duration::from_secs(2);
@@ -64,6 +63,8 @@ pub enum Reuse<'a> {
     /// The one on which this client's login has begun, or else a new one.
     Login(&'a Handshakes),
 }
+
+pub type Response = (ResponseHead, Download);
 
 pub enum SendError {
     Upstream(Failure),
@@ -106,7 +107,7 @@ impl Upstreams {
         head: &Head,
         mut body: Body,
         reuse: Reuse<'_>,
-    ) -> Result<Response<Download>, SendError> {
+    ) -> Result<Response, SendError> {
         let (pool, keeps_spelling) = {
             let pools = self.pools.load();
             (pools.of(route)?, pools.keeps_spelling)
@@ -123,12 +124,12 @@ impl Upstreams {
         loop {
             let may_be_stale =
                 idle.is_some() && login.is_none() && matches!(reuse, Reuse::Repeatable);
-            let reused_at = may_be_stale.then(Instant::now);
+            let reused_at = may_be_stale.then(Moment::now);
             let mut connection = match idle.take() {
                 Some(connection) => connection,
                 None => Box::pin(pool.dialer.dial(route.connect_timeout)).await?,
             };
-            connection.begin(Sending::new(route, head, std::mem::take(&mut body)));
+            connection.begin(route, head, std::mem::take(&mut body));
             let mut response = match poll_fn(|cx| connection.poll_head(cx, options)).await {
                 Ok(response) => response,
                 Err(_)
@@ -140,14 +141,14 @@ impl Upstreams {
                 Err(error) => return Err(error),
             };
             match login {
-                Some(login) if login.goes_on_after(&response.parts) => {
+                Some(login) if login.goes_on_after(&response.head) => {
                     return Box::pin(
                         self.receive_challenge(route, head, response, connection, home),
                     )
                     .await;
                 }
                 Some(_) => {
-                    login::deny_persistence(&mut response.parts.headers);
+                    login::deny_persistence(&mut response.head.fields);
                     home = Home::Nowhere;
                 }
                 None => {}
@@ -160,7 +161,7 @@ impl Upstreams {
     pub fn reserve(
         &self,
         route: &Route,
-        request: &mut HeaderMap,
+        request: &mut Fields,
         handshakes: &Handshakes,
     ) -> Reservation {
         let pool = self.pools.load().by_route.get(&route.id).map(|it| it.id);
@@ -214,10 +215,10 @@ impl Upstreams {
         &self,
         route: &Route,
         request: &Head,
-        response: ResponseHead,
+        response: Parsed,
         mut connection: Box<Connection>,
         home: Home,
-    ) -> Result<Response<Download>, SendError> {
+    ) -> Result<Response, SendError> {
         if response.keeps_alive {
             poll_fn(|cx| connection.poll_send(cx)).await?;
         }
@@ -229,11 +230,11 @@ impl Upstreams {
         route: &Route,
         request: &Head,
         has_body: bool,
-        response: ResponseHead,
+        response: Parsed,
         connection: Box<Connection>,
         mut home: Home,
-    ) -> Response<Download> {
-        let mut parts = response.parts;
+    ) -> Response {
+        let mut head = response.head;
         if let Some(cause) = response.irregularity {
             self.irregular_responses.inc();
             tracing::debug!(
@@ -246,20 +247,19 @@ impl Upstreams {
             home = Home::Nowhere;
         }
         if response.has_addresses {
-            if let (307 | 308, Some(location)) =
-                (parts.status.as_u16(), parts.headers.get(LOCATION))
-                && let Some(next) = redirect::same_path(route, request, location.as_bytes())
+            if let (307 | 308, Some(location)) = (head.status.as_u16(), head.fields.get("location"))
+                && let Some(next) = redirect::same_path(route, request, location)
             {
-                parts.extensions.insert(next);
+                head.extensions.insert(next);
             }
-            rewrite::response(route, request, &mut parts.headers);
+            head.edit(|headers| rewrite::response(route, request, headers));
         }
         let ending = Ending {
             allows_bare_close: route.upstream.tls.is_legacy,
-            allows_reset: has_body && parts.status.as_u16() >= 400,
+            allows_reset: has_body && head.status.as_u16() >= 400,
         };
-        Response::from_parts(
-            parts,
+        (
+            head,
             Download::new(connection, response.framing, home, ending),
         )
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use thread_local::ThreadLocal;
@@ -11,6 +11,7 @@ use thread_local::ThreadLocal;
 use super::connection::Connection;
 use super::dial::Dialer;
 use super::login::Handshakes;
+use crate::clock::Moment;
 
 const MOST_IDLE: usize = 512;
 const LONGEST_IDLE: Duration = Duration::from_secs(30);
@@ -31,9 +32,9 @@ pub struct Pool {
 #[derive(Default)]
 pub struct Idle {
     /// The most recently used is last.
-    connections: VecDeque<(Box<Connection>, Instant)>,
+    connections: VecDeque<(Box<Connection>, Moment)>,
     /// When the current second began, and how many new connections it has seen.
-    opened: Option<(Instant, u32)>,
+    opened: Option<(Moment, u32)>,
 }
 
 /// Where a connection comes from and goes back to.
@@ -76,7 +77,7 @@ impl Home {
     fn take_any(&self, is_repeatable: bool) -> Option<Box<Connection>> {
         match self {
             Home::Pool(idle) if is_repeatable => idle.lock().connections.pop_back().map(|it| it.0),
-            Home::Pool(idle) => idle.lock().take_safely(Instant::now()),
+            Home::Pool(idle) => idle.lock().take_safely(Moment::now()),
             Home::Handshake(handshakes, pool) => handshakes.0.lock().remove(pool),
             Home::Nowhere => None,
         }
@@ -89,7 +90,7 @@ impl Home {
                 if connections.len() == MOST_IDLE {
                     connections.pop_front();
                 }
-                connections.push_back((connection, Instant::now()));
+                connections.push_back((connection, Moment::now()));
             }
             Home::Handshake(handshakes, pool) => {
                 drop(handshakes.0.lock().insert(*pool, connection));
@@ -100,11 +101,11 @@ impl Home {
 }
 
 impl Idle {
-    fn take_safely(&mut self, now: Instant) -> Option<Box<Connection>> {
+    fn take_safely(&mut self, now: Moment) -> Option<Box<Connection>> {
         self.opened
-            .take_if(|(began, _)| now - *began >= Duration::from_secs(1));
+            .take_if(|(began, _)| now.since(*began) >= Duration::from_secs(1));
         let (_, opened) = self.opened.get_or_insert((now, 0));
-        let is_fresh = |(_, since): &mut (_, Instant)| now - *since < TOO_FRESH_TO_CLOSE;
+        let is_fresh = |(_, since): &mut (_, Moment)| now.since(*since) < TOO_FRESH_TO_CLOSE;
         if *opened >= NEW_PER_SECOND
             && let Some((connection, _)) = self.connections.pop_back_if(is_fresh)
         {

@@ -14,10 +14,7 @@ use crate::message::{Head, escape, url};
 pub struct SamePath(pub Box<str>);
 
 pub fn same_path(route: &Route, request: &Head, location: &[u8]) -> Option<SamePath> {
-    let (base, location) = (
-        &route.upstream.base_path,
-        escape::target(&escape::restore(location)),
-    );
+    let (base, location) = (&route.upstream.base_path, escape::target(location));
     let reference = location.split('#').next()?;
     let target = match url::resolve(&format!("{base}{}", request.target), reference) {
         Some(resolved) => resolved,

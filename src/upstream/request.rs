@@ -10,7 +10,7 @@ use tokio::io::AsyncWrite;
 
 use super::login;
 use crate::config::Route;
-use crate::message::{Body, BoxError, Head, escape};
+use crate::message::{Body, BoxError, Head, escape, headers};
 
 /// What is left to write of a request.
 pub struct Sending {
@@ -30,8 +30,10 @@ pub enum SendFault {
 impl Sending {
     pub fn new(route: &Route, head: &Head, body: Body) -> Sending {
         let len = body.size_hint().exact();
+        let mut framing = Vec::with_capacity(head.target.len() + head.fields.size() as usize + 96);
+        write_head(&mut framing, route, head, len);
         Sending {
-            framing: write_head(route, head, len),
+            framing,
             data: Bytes::new(),
             body: (len != Some(0)).then_some(body),
             is_chunked: len.is_none(),
@@ -96,9 +98,8 @@ impl Sending {
 }
 
 /// The headers that frame the body come from `len` alone, whatever `head` says.
-fn write_head(route: &Route, head: &Head, len: Option<u64>) -> Vec<u8> {
-    let upstream = &route.upstream;
-    let mut out = Vec::with_capacity(head.target.len() + head.fields.size() as usize + 96);
+pub fn write_head(out: &mut Vec<u8>, route: &Route, head: &Head, len: Option<u64>) {
+    let (upstream, start) = (&route.upstream, out.len());
     out.extend_from_slice(head.method.as_str().as_bytes());
     out.push(b' ');
     if &*head.target != "*" {
@@ -115,38 +116,26 @@ fn write_head(route: &Route, head: &Head, len: Option<u64>) -> Vec<u8> {
                 has_length = true;
                 continue;
             }
-            b"transfer-encoding" | login::RESERVATION => continue,
+            b"transfer-encoding" => continue,
+            _ if name == login::RESERVATION.as_bytes() => continue,
             _ => {}
         }
-        write_header(&mut out, name, value);
+        headers::write_line(out, name, value);
     }
     if !has_host {
-        write_header(&mut out, b"host", upstream.host_header.as_bytes());
+        headers::write_line(out, b"host", upstream.host_header.as_bytes());
     }
     match len {
-        None => write_header(&mut out, b"transfer-encoding", b"chunked"),
+        None => headers::write_line(out, b"transfer-encoding", b"chunked"),
         Some(0) if !has_length => {}
-        Some(len) => write_header(
-            &mut out,
+        Some(len) => headers::write_line(
+            out,
             b"content-length",
             itoa::Buffer::new().format(len).as_bytes(),
         ),
     }
     out.extend_from_slice(b"\r\n");
-    head.spelling.iter().for_each(|it| it.apply(&mut out));
-    out
-}
-
-/// Writes the name, which must be in lower case, in Title-Case.
-fn write_header(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
-    let start = out.len();
-    out.extend_from_slice(name);
-    for word in out[start..].split_mut(|byte| *byte == b'-') {
-        if let [first, ..] = word {
-            first.make_ascii_uppercase();
-        }
-    }
-    out.extend_from_slice(b": ");
-    out.extend_from_slice(value);
-    out.extend_from_slice(b"\r\n");
+    head.spelling
+        .iter()
+        .for_each(|it| it.apply(&mut out[start..]));
 }

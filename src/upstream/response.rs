@@ -1,16 +1,14 @@
 //! Reads a response's head. It is lenient wherever the body's end is certain, and says when it had
 //! to be, since the connection must then carry nothing more.
 
+use std::borrow::Cow;
+use std::collections::HashSet;
 use std::ops::Range;
 
-use bytes::Bytes;
-use http::header::{self, HeaderMap, HeaderName, HeaderValue};
-use http::response::Parts;
-use http::{Response, StatusCode};
+use http::{Extensions, StatusCode};
 use hyper::ext::ReasonPhrase;
-use smallvec::SmallVec;
 
-use crate::message::{Spelling, chunked, escape, headers};
+use crate::message::{Field, Fields, Packer, ResponseHead, Spelling, chunked, escape, headers};
 
 const LARGEST_HEAD: usize = 400 << 10;
 const MOST_HEADERS: usize = 10_000;
@@ -21,9 +19,9 @@ const NO_CODING: [&str; 5] = ["identity", "none", "binary", "8bit", "7bit"];
 /// Each is a phrase for the log.
 pub type Fault = &'static str;
 
-pub struct ResponseHead {
+pub struct Parsed {
     /// Without hop-by-hop headers.
-    pub parts: Parts,
+    pub head: ResponseHead,
     pub framing: Framing,
     pub keeps_alive: bool,
     /// The first rule of HTTP that the head breaks.
@@ -52,16 +50,17 @@ pub struct Scanner {
     scanned: usize,
     line_start: usize,
     /// Without their line breaks.
-    lines: SmallVec<[Range<u32>; 12]>,
+    lines: Vec<Range<u32>>,
+    /// There may be a NUL, or a CR that ends no line.
+    has_strays: bool,
 }
 
 /// What the headers so far have said.
 #[derive(Default)]
 struct Reader {
-    headers: HeaderMap,
-    /// Values of `Connection`, besides the two usual ones.
-    options: Vec<HeaderValue>,
-    upgrade: Option<HeaderValue>,
+    fields: Packer,
+    /// The names that `Connection` lists, in lower case, besides the two usual ones.
+    options: Vec<Vec<u8>>,
     length: Option<Result<u64, Fault>>,
     codings: Option<Codings>,
     says_close: bool,
@@ -70,7 +69,7 @@ struct Reader {
     has_addresses: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq)]
 enum Codings {
     Identity,
     Chunked,
@@ -81,17 +80,28 @@ impl Scanner {
     /// The length of the head with which `received` begins, once it is whole. `received` may only grow
     /// between calls.
     pub fn scan(&mut self, received: &[u8]) -> Result<Option<usize>, Fault> {
-        let (from, received) = (self.scanned, &received[..received.len().min(LARGEST_HEAD)]);
-        for end in memchr::memchr_iter(b'\n', &received[from..]).map(|it| from + it) {
-            let start = std::mem::replace(&mut self.line_start, end + 1);
-            let mut line = &received[start..end];
+        const NOT_HTTP: Fault = "it is not HTTP";
+        let received = &received[..received.len().min(LARGEST_HEAD)];
+        while let Some(found) = memchr::memchr3(b'\n', b'\r', 0, &received[self.scanned..]) {
+            let at = self.scanned + found;
+            self.scanned = at + 1;
+            match received[at..] {
+                [b'\r', b'\n', ..] => self.scanned += 1,
+                [b'\n', ..] => {}
+                _ => {
+                    self.has_strays = true;
+                    continue;
+                }
+            }
+            let start = std::mem::replace(&mut self.line_start, self.scanned);
+            let mut line = &received[start..at];
             while let [rest @ .., b'\r'] = line {
                 line = rest;
             }
             match (line.is_empty(), self.lines.len()) {
                 (true, 0) => {}
-                (true, _) => return Ok(Some(end + 1)),
-                (false, 0) if !may_be_http(line) => return Err("it is not HTTP"),
+                (true, _) => return Ok(Some(self.scanned)),
+                (false, 0) if !may_be_http(line) => return Err(NOT_HTTP),
                 (false, ..=MOST_HEADERS) => {
                     (self.lines).push(start as u32..(start + line.len()) as u32)
                 }
@@ -99,24 +109,71 @@ impl Scanner {
             }
         }
         self.scanned = received.len();
-        match received[self.line_start..] {
-            [first, ..]
-                if self.lines.is_empty()
-                    && first != b'\r'
-                    && !may_be_http(&received[self.line_start..]) =>
-            {
-                Err("it is not HTTP")
-            }
-            _ if received.len() == LARGEST_HEAD => Err("its head is over 400 KiB"),
+        let rest = &received[self.line_start..];
+        if self.lines.is_empty() && !rest.starts_with(b"\r") && !may_be_http(rest) {
+            return Err(NOT_HTTP);
+        }
+        match received.len() {
+            LARGEST_HEAD => Err("its head is over 400 KiB"),
             _ => Ok(None),
         }
     }
 
     /// Reads the head that [`Scanner::scan`] found, and is then ready for another.
-    pub fn parse(&mut self, head: &Bytes, options: Options) -> Result<ResponseHead, Fault> {
-        let parsed = parse(head, &self.lines, options);
-        *self = Scanner::default();
+    pub fn parse(&mut self, head: &[u8], options: Options) -> Result<Parsed, Fault> {
+        let parsed = self.read(head, options);
+        self.lines.clear();
+        self.lines.shrink_to(32);
+        (self.scanned, self.line_start, self.has_strays) = (0, 0, false);
         parsed
+    }
+
+    fn read(&self, head: &[u8], options: Options) -> Result<Parsed, Fault> {
+        let line = |range: &Range<u32>| &head[range.start as usize..range.end as usize];
+        let mut reader = Reader {
+            fields: Packer::for_lines(self.lines.len(), head.len()),
+            ..Reader::default()
+        };
+        if self.lines[0].start > 0 {
+            reader.note("blank lines come before it");
+        }
+        let mut extensions = Extensions::new();
+        let (status, is_http_10) = reader.status_line(line(&self.lines[0]), &mut extensions)?;
+        let mut names = Vec::new();
+        let is_fold = |_: &_, next: &Range<u32>| matches!(head[next.start as usize], b' ' | b'\t');
+        for folded in self.lines[1..].chunk_by(is_fold) {
+            let Some((name, value)) = reader.split(line(&folded[0]))? else {
+                continue;
+            };
+            let value = match folded.len() == 1 && !self.has_strays {
+                true => Cow::Borrowed(value),
+                false => reader.repaired(value, folded[1..].iter().map(line)).into(),
+            };
+            if options.keeps_spelling {
+                names.extend(name.iter().chain(b" "));
+            }
+            reader.header(name, &value, status);
+        }
+        if options.keeps_spelling {
+            extensions.insert(Spelling::new(&names));
+        }
+        if is_http_10 && reader.codings.is_some() {
+            reader.note("it is HTTP/1.0 with a Transfer-Encoding");
+        }
+        let framing = reader.framing(status, options.is_head)?;
+        let is_last =
+            status == StatusCode::SWITCHING_PROTOCOLS || matches!(framing, Framing::UntilClose);
+        Ok(Parsed {
+            keeps_alive: !is_last && !reader.says_close && (!is_http_10 || reader.says_keep_alive),
+            framing,
+            irregularity: reader.irregularity,
+            has_addresses: reader.has_addresses,
+            head: ResponseHead {
+                status,
+                fields: reader.into_fields(),
+                extensions,
+            },
+        })
     }
 }
 
@@ -125,55 +182,25 @@ fn may_be_http(start: &[u8]) -> bool {
     start[..len].eq_ignore_ascii_case(&PROTOCOL[..len])
 }
 
-fn parse(head: &Bytes, lines: &[Range<u32>], options: Options) -> Result<ResponseHead, Fault> {
-    let line = |range: &Range<u32>| &head[range.start as usize..range.end as usize];
-    let mut reader = Reader {
-        headers: HeaderMap::with_capacity(lines.len() + 2),
-        ..Reader::default()
-    };
-    if lines[0].start > 0 {
-        reader.note("blank lines come before it");
-    }
-    let (mut parts, ()) = Response::new(()).into_parts();
-    let is_http_10 = reader.status_line(line(&lines[0]), &mut parts)?;
-    let has_lead = memchr::memchr(escape::LEAD, head).is_some();
-    let mut names = Vec::new();
-    for folded in lines[1..].chunk_by(|_, next| matches!(line(next)[0], b' ' | b'\t')) {
-        let first = line(&folded[0]);
-        let Some((typed, name, value)) = reader.split(first)? else {
-            continue;
-        };
-        let plain = (folded.len() == 1 && !has_lead)
-            .then(|| HeaderValue::from_maybe_shared(head.slice_ref(value)).ok());
-        let value = plain.flatten().unwrap_or_else(|| {
-            reader.repaired(std::iter::once(value).chain(folded[1..].iter().map(line)))
-        });
-        if options.keeps_spelling {
-            names.extend(typed.iter().chain(b" "));
-        }
-        reader.header(name, value)?;
-    }
-    if options.keeps_spelling {
-        parts.extensions.insert(Spelling::new(&names));
-    }
-    reader.finish(parts, is_http_10, options.is_head)
-}
-
 impl Reader {
     fn note(&mut self, irregularity: Fault) {
         self.irregularity.get_or_insert(irregularity);
     }
 
-    /// Returns whether the version is HTTP/1.0.
-    fn status_line(&mut self, line: &[u8], parts: &mut Parts) -> Result<bool, Fault> {
+    /// The status, and whether the version is HTTP/1.0.
+    fn status_line(
+        &mut self,
+        line: &[u8],
+        extensions: &mut Extensions,
+    ) -> Result<(StatusCode, bool), Fault> {
         const MALFORMED: Fault = "its status line is malformed";
         if line == b"HTTP/1.1 200 OK" {
-            return Ok(false);
+            return Ok((StatusCode::OK, false));
         }
         let space = line.iter().position(|it| matches!(it, b' ' | b'\t'));
         let (version, rest) = line.split_at(space.ok_or(MALFORMED)?);
         let (code, after) = headers::trim(rest).split_at_checked(3).ok_or(MALFORMED)?;
-        parts.status = StatusCode::from_bytes(code).map_err(|_| MALFORMED)?;
+        let status = StatusCode::from_bytes(code).map_err(|_| MALFORMED)?;
         let reason = headers::trim(match after {
             [b'0'..=b'9', ..] => return Err(MALFORMED),
             // IIS may add a sub-status, as in `401.2`.
@@ -188,34 +215,33 @@ impl Reader {
         if !is_usual {
             self.note(MALFORMED);
         }
-        if parts.status.canonical_reason().map(str::as_bytes) != Some(reason) {
-            // An escape in the phrase would be restored with those in the headers.
+        if status.canonical_reason().map(str::as_bytes) != Some(reason) {
+            // What looks like an escape in the phrase would be restored with those in the headers.
             match ReasonPhrase::try_from(reason) {
-                Ok(phrase) if !reason.contains(&escape::LEAD) => {
-                    drop(parts.extensions.insert(phrase))
-                }
+                Ok(phrase) if !reason.contains(&escape::LEAD) => drop(extensions.insert(phrase)),
                 _ => self.note(MALFORMED),
             }
         }
-        Ok(version == b"HTTP/1.0")
+        Ok((status, version == b"HTTP/1.0"))
     }
 
-    /// A line's name, as typed and as read, and its value. `None` for a line that is dropped.
-    #[expect(clippy::type_complexity)]
-    fn split<'a>(
-        &mut self,
-        line: &'a [u8],
-    ) -> Result<Option<(&'a [u8], HeaderName, &'a [u8])>, Fault> {
-        let colon = memchr::memchr(b':', line);
-        let written = &line[..colon.unwrap_or(line.len())];
-        let typed = headers::trim(written);
-        if let (Some(colon), Ok(name)) = (colon, HeaderName::from_bytes(typed)) {
-            if typed.len() < written.len() {
-                self.note("a header's name has space around it");
-            }
-            return Ok(Some((typed, name, headers::trim(&line[colon + 1..]))));
+    /// A line's name, as it was typed, and its value. `None` for a line that is dropped.
+    fn split<'a>(&mut self, line: &'a [u8]) -> Result<Option<Field<'a>>, Fault> {
+        let len = line.iter().position(|it| !headers::is_token(*it));
+        if let (name @ [_, ..], [b':', value @ ..]) = line.split_at(len.unwrap_or(0))
+            && name.len() <= Fields::LONGEST_NAME
+        {
+            return Ok(Some((name, headers::trim(value))));
         }
-        let letters = written.iter().filter(|it| it.is_ascii_alphabetic());
+        let colon = memchr::memchr(b':', line);
+        let name = headers::trim(&line[..colon.unwrap_or(line.len())]);
+        let is_name = (1..=Fields::LONGEST_NAME).contains(&name.len())
+            && name.iter().all(|it| headers::is_token(*it));
+        if let Some(colon) = colon.filter(|_| is_name) {
+            self.note("a header's name has space around it");
+            return Ok(Some((name, headers::trim(&line[colon + 1..]))));
+        }
+        let letters = name.iter().filter(|it| it.is_ascii_alphabetic());
         let letters = Vec::from_iter(letters.map(u8::to_ascii_lowercase));
         if letters.starts_with(b"contentlength") || letters.starts_with(b"transferencoding") {
             return Err("the header that frames its body is malformed");
@@ -225,46 +251,41 @@ impl Reader {
     }
 
     /// Joins the lines of a folded value, and puts a space for each NUL or CR (RFC 9110).
-    fn repaired<'a>(&mut self, lines: impl Iterator<Item = &'a [u8]>) -> HeaderValue {
-        let lines = Vec::from_iter(lines.map(headers::trim));
-        let mut value = lines.join(&b' ');
-        if lines.len() > 1 {
+    fn repaired<'a>(&mut self, first: &[u8], folds: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+        let mut value = first.to_vec();
+        for fold in folds {
             self.note("a header is folded");
+            value.extend(b" ".iter().chain(headers::trim(fold)));
         }
         for byte in value.iter_mut().filter(|it| matches!(it, 0 | b'\r')) {
             self.note("a header has a NUL or a CR");
             *byte = b' ';
         }
-        escape::header_value(headers::trim(&value)).expect("no line break is left")
+        headers::trim(&value).into()
     }
 
-    fn header(&mut self, name: HeaderName, mut value: HeaderValue) -> Result<(), Fault> {
-        match name.as_str() {
-            "content-length" => {
-                let is_first = self.length.is_none();
-                match headers::number(value.as_bytes()) {
-                    Some(len) if is_first => self.length = Some(Ok(len)),
-                    _ => self.irregular_length(value.as_bytes()),
-                }
-                match self.length {
-                    Some(Ok(_)) if self.irregularity.is_none() => {}
-                    Some(Ok(len)) if is_first => value = len.into(),
-                    _ => return Ok(()),
-                }
-            }
-            "transfer-encoding" => self.transfer_encoding(value.as_bytes()),
-            "connection" => self.connection(&value),
-            "upgrade" => self.upgrade = Some(value.clone()),
-            "location" | "content-location" | "link" | "refresh" | "set-cookie" => {
+    fn header(&mut self, name: &[u8], value: &[u8], status: StatusCode) {
+        match self.fields.push_in_lower_case(name, value) {
+            b"content-length" => match headers::number(value) {
+                Some(len) if self.length.is_none() => self.length = Some(Ok(len)),
+                _ => self.irregular_length(value),
+            },
+            b"location" | b"content-location" | b"link" | b"refresh" | b"set-cookie" => {
                 self.has_addresses = true;
+            }
+            b"upgrade" if status == StatusCode::SWITCHING_PROTOCOLS => {}
+            name if headers::is_hop_by_hop(name) => {
+                let (is_connection, is_coding) =
+                    (name == b"connection", name == b"transfer-encoding");
+                self.fields.pop();
+                if is_connection {
+                    self.connection(value);
+                } else if is_coding {
+                    self.transfer_encoding(value);
+                }
             }
             _ => {}
         }
-        if headers::is_hop_by_hop(name.as_str()) {
-            return Ok(());
-        }
-        let added = self.headers.try_append(name, value);
-        added.map(drop).map_err(|_| "it has too many headers")
     }
 
     /// A length that is repeated, listed or signed is still certain if it is always the same.
@@ -286,31 +307,31 @@ impl Reader {
         }
         let codings = self.codings.get_or_insert(Codings::Identity);
         for member in headers::members([value]) {
-            if headers::is_named(member, "chunked") && *codings < Codings::Chunked {
-                *codings = Codings::Chunked;
-            } else if !(NO_CODING.iter().chain(&["chunked"]))
-                .any(|it| headers::is_named(member, it))
-            {
-                *codings = Codings::Unknown;
+            *codings = match *codings {
+                _ if NO_CODING.iter().any(|it| headers::is_named(member, it)) => continue,
+                Codings::Identity | Codings::Chunked if headers::is_named(member, "chunked") => {
+                    Codings::Chunked
+                }
+                _ => Codings::Unknown,
+            };
+        }
+    }
+
+    fn connection(&mut self, value: &[u8]) {
+        for option in headers::members([value]) {
+            if option.eq_ignore_ascii_case(b"keep-alive") {
+                self.says_keep_alive = true;
+            } else if option.eq_ignore_ascii_case(b"close") {
+                self.says_close = true;
+            } else if !option.eq_ignore_ascii_case(b"upgrade") {
+                self.options.push(option.to_ascii_lowercase());
             }
         }
     }
 
-    fn connection(&mut self, value: &HeaderValue) {
-        if value.as_bytes().eq_ignore_ascii_case(b"keep-alive") {
-            self.says_keep_alive = true;
-        } else {
-            self.says_close |= headers::has_member([value.as_bytes()], "close");
-            self.says_keep_alive |= headers::has_member([value.as_bytes()], "keep-alive");
-            self.options.push(value.clone());
-        }
-    }
-
     fn framing(&mut self, status: StatusCode, is_head: bool) -> Result<Framing, Fault> {
-        let is_chunked = self.codings == Some(Codings::Chunked);
-        if self.length.is_some() && (is_chunked || matches!(self.length, Some(Err(_)))) {
+        if self.length.is_some() && self.codings.is_some() {
             self.note("it has both Content-Length and Transfer-Encoding");
-            self.headers.remove(header::CONTENT_LENGTH);
         }
         if status == StatusCode::NO_CONTENT {
             if self.codings.is_some() || self.length.is_some_and(|it| it != Ok(0)) {
@@ -330,36 +351,23 @@ impl Reader {
         })
     }
 
-    fn finish(
-        mut self,
-        mut parts: Parts,
-        is_http_10: bool,
-        is_head: bool,
-    ) -> Result<ResponseHead, Fault> {
-        if is_http_10 && self.codings.is_some() {
-            self.note("it is HTTP/1.0 with a Transfer-Encoding");
+    /// Leaves at most one `Content-Length`, which is true, and no header that `Connection` names.
+    fn into_fields(self) -> Fields {
+        let fields = self.fields.finish();
+        if self.irregularity.is_none() && self.options.is_empty() {
+            return fields;
         }
-        let framing = self.framing(parts.status, is_head)?;
-        for option in headers::members(self.options.iter().map(HeaderValue::as_bytes)) {
-            if let Ok(name) = HeaderName::from_bytes(option) {
-                self.headers.remove(name);
-            }
-        }
-        let is_switch = parts.status == StatusCode::SWITCHING_PROTOCOLS;
-        if let Some(protocol) = self.upgrade.filter(|_| is_switch) {
-            (self.headers).insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
-            self.headers.insert(header::UPGRADE, protocol);
-        }
-        parts.headers = self.headers;
-        Ok(ResponseHead {
-            keeps_alive: !self.says_close
-                && (!is_http_10 || self.says_keep_alive)
-                && !is_switch
-                && !matches!(framing, Framing::UntilClose),
-            parts,
-            framing,
-            irregularity: self.irregularity,
-            has_addresses: self.has_addresses,
-        })
+        let mut dropped = HashSet::<&[u8]>::from_iter(self.options.iter().map(Vec::as_slice));
+        dropped.insert(b"content-length");
+        let length = self
+            .length
+            .and_then(Result::ok)
+            .filter(|_| self.codings != Some(Codings::Chunked));
+        let length = length.map(|it| it.to_string());
+        let length = length
+            .as_ref()
+            .map(|it| (&b"content-length"[..], it.as_bytes()));
+        let kept = fields.iter().filter(|(name, _)| !dropped.contains(name));
+        kept.chain(length).collect()
     }
 }

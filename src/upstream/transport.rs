@@ -4,10 +4,11 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use bytes::BytesMut;
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
-use crate::burst::BurstStream;
+use crate::burst::{self, BurstStream};
 use crate::job::{Failure, FailureKind};
 use crate::tls::{Duplex, Encrypted};
 
@@ -21,13 +22,18 @@ impl Transport {
     /// Whether there is nothing to read, not even a close, as far as the runtime has heard.
     pub fn is_silent(&mut self) -> bool {
         match self {
-            Transport::Plain(socket) => {
-                let read = socket.with(|it| it.try_read(&mut [0]));
-                read.is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock)
-            }
+            Transport::Plain(socket) => socket.is_silent(),
             Transport::Tls(tls) => {
                 (tokio::task::unconstrained(tls.io().read(&mut [0])).now_or_never()).is_none()
             }
+        }
+    }
+
+    /// Reads a few KiB at most, into a buffer of just their size. It is empty at the end of input.
+    pub fn poll_read_small(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<BytesMut>> {
+        match self {
+            Transport::Plain(socket) => socket.poll_read_early(cx),
+            Transport::Tls(tls) => burst::poll_read_small(tls.io(), cx),
         }
     }
 

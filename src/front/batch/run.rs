@@ -21,7 +21,9 @@ use crate::front::prefer::Prefer;
 use crate::front::problem::Problem;
 use crate::front::routing::{Routing, build_request};
 use crate::job::{self, Failure, FailureKind, Fingerprint, HandOver, Id, Join, Medium, Progress};
-use crate::message::{BodyDigest, Chain, Charge, Kept, Priority, Request, Spool, UploadFault};
+use crate::message::{
+    BodyDigest, Chain, Charge, Head, Kept, Priority, Request, Spool, UploadFault,
+};
 use crate::store::{RunningJob, Stage, Status, StatusWatcher, Visit};
 
 /// The most parts that may share one call. If its response proves private, they are all queued at
@@ -215,7 +217,7 @@ impl Run {
         let mut digest = BodyDigest::default();
         digest.update(&part.body);
         let body = (spool.finish(), digest.finish());
-        let request = build_request(budget, routing.clone(), &head, body.clone())?;
+        let request = build_request(budget, routing.clone(), Head::of(&head), body.clone())?;
         if let Join::Read { key, .. } = job::Request::claim(&request).join {
             let mut joinable = self.joinable.lock();
             let count = joinable.entry(key).or_default();
@@ -223,7 +225,7 @@ impl Run {
             if *count > MOST_JOINED {
                 routing.may_join = false;
                 drop((joinable, request));
-                return build_request(budget, routing, &head, body);
+                return build_request(budget, routing, Head::of(&head), body);
             }
         }
         Ok(request)

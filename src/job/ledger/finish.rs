@@ -168,7 +168,7 @@ impl<R: Request> Ledger<R> {
         let job = self.job(number);
         // A retry may still take a response that only one ticket can have.
         let may_be_displaced = ending.is_for_one() && job.is_listed;
-        (job.state, job.request, job.attempt) = (State::Ended(ending), None, None);
+        (job.state, job.request, job.attempt) = (State::Ended(ending.into()), None, None);
         for key in self.tickets_of(number) {
             self.ticket(key).request.take_if(|_| !may_be_displaced);
             self.touch_ticket(key);

@@ -68,7 +68,7 @@ pub enum State<S> {
     },
     /// Acknowledged, and waiting for its callback.
     Awaiting,
-    Ended(Ending<S>),
+    Ended(Box<Ending<S>>),
 }
 
 /// What a journal last took of a job.

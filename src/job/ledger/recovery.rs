@@ -199,7 +199,7 @@ impl<R: Request> Ledger<R> {
                     delivered,
                     ..Ending::new(outcome, audience, at)
                 };
-                (State::Ended(ending), None, Written::Ended)
+                (State::Ended(ending.into()), None, Written::Ended)
             }
         };
         let job = Job {
@@ -371,11 +371,8 @@ impl<R: Request> Ledger<R> {
         now: Time,
     ) {
         let (number, mut job) = (self.tables.next_job(), Job::new(claim, limits, sender, now));
-        job.state = State::Ended(Ending::new(
-            Err(FailureKind::Lost.into()),
-            Audience::Sender,
-            now,
-        ));
+        job.state =
+            State::Ended(Ending::new(Err(FailureKind::Lost.into()), Audience::Sender, now).into());
         self.insert_job(number, Box::new(job));
         self.list_key(number);
         self.settle_job(number, now);

@@ -113,8 +113,8 @@ impl Stream {
         let server = &self.connection.server;
         server.front.count(&outgoing.response);
         self.stage.set(Stage::Answered);
-        self.receipt.set(outgoing.receipt);
-        escape::restore_values(outgoing.response.headers_mut());
+        self.receipt.set(outgoing.receipt.take());
+        escape::restore_values(outgoing.headers_mut());
         let status = outgoing.response.status();
         if is_head || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
             *outgoing.response.body_mut() = Body::default();

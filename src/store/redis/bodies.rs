@@ -130,7 +130,7 @@ impl RedisStore {
             route: request.route.clone(),
             head: request.head.clone(),
             body,
-            body_digest: request.body_digest,
+            known_digest: request.known_digest,
             caller: request.caller,
         };
         let charge = self

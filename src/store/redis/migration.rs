@@ -311,7 +311,7 @@ impl Migration<'_> {
             route: route.clone(),
             head: Head::new(method.parse()?, target, fields),
             body,
-            body_digest: digest.finish(),
+            known_digest: digest.finish(),
             caller: Caller {
                 address: about.address.ok_or("a request has no caller")?.octets(),
                 is_forwarded: about.is_forwarded.unwrap_or_default(),
@@ -333,7 +333,7 @@ impl Migration<'_> {
             return Ok(Err(old.failure.unwrap_or(FailureKind::Interrupted).into()));
         };
         let (about, fields, body) = self.message(name).await?;
-        let head = Response::stored_head(about.status.unwrap_or_default(), about.reason, &fields)?;
+        let head = Response::stored_head(about.status.unwrap_or_default(), about.reason, fields)?;
         let response = Arc::new(Response::restore(&self.context.budget, head, body));
         self.upload(Message::Response(response.clone())).await?;
         Ok(Ok(response))

@@ -182,7 +182,7 @@ impl Context {
                 StoredBody::Inline(bytes) => Kept::Memory(bytes.clone()),
                 StoredBody::Apart { .. } | StoredBody::Live => Kept::default(),
             },
-            body_digest: stored.body_digest,
+            known_digest: stored.body_digest,
             caller: Caller {
                 address: stored.address,
                 is_forwarded: stored.is_forwarded,
@@ -201,7 +201,7 @@ impl Context {
         stream: Option<&Arc<Response>>,
     ) -> Result<Arc<Response>, Damaged> {
         let fields = Fields::from_lines(&stored.fields);
-        let head = Response::stored_head(stored.status, stored.reason.map(Vec::from), &fields)?;
+        let head = Response::stored_head(stored.status, stored.reason.map(Vec::from), fields)?;
         let response = Arc::new(match (&stored.body, stream) {
             (StoredBody::Live, Some(stream)) => return Ok(stream.clone()),
             (StoredBody::Live, None) => Response::live(head),
@@ -249,7 +249,7 @@ impl StoredRequest {
             target: request.head.target.clone(),
             fields: request.head.fields.to_lines().into(),
             body: StoredBody::of(&Message::Request(request.clone())),
-            body_digest: request.body_digest,
+            body_digest: request.body_digest(),
             address: request.caller.address,
             is_forwarded: request.caller.is_forwarded,
         }

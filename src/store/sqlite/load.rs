@@ -250,7 +250,7 @@ impl Loader<'_> {
             route: self.route(name, &[&same_requests, &same_upstream]),
             head: Head::new(method, target.as_str().into(), stored.fields),
             body: stored.body,
-            body_digest: stored.body_digest,
+            known_digest: stored.body_digest,
             caller,
         };
         let claim = arrival.complete(claim);
@@ -264,7 +264,7 @@ impl Loader<'_> {
         let (stored, ()) = self.message(id, |_| Ok(()))?;
         let status = StatusCode::from_bytes(&stored.line.0).map_err(Fault::damaged)?;
         let reason = Some(stored.line.1).filter(|it| !it.is_empty());
-        let head = Response::stored_head(status.as_u16(), reason, &stored.fields);
+        let head = Response::stored_head(status.as_u16(), reason, stored.fields);
         let head = head.map_err(Fault::damaged)?;
         let response = Arc::new(Response::restore(self.budget, head, stored.body));
         self.attach(&Message::Response(response.clone()), stored.extent);

@@ -146,8 +146,15 @@ impl Ask {
         let address = Ipv4Addr::new(192, 0, 2, self.caller).into();
         let caller = Caller::of(address, &head.headers, &config.forwarding);
         let routing = Routing::find(config, &head, &path, caller).ok();
-        let request =
-            routing.and_then(|it| build_request(budget, it, &head, Default::default()).ok());
+        let request = routing.and_then(|it| {
+            build_request(
+                budget,
+                it,
+                crate::message::Head::of(&head),
+                Default::default(),
+            )
+            .ok()
+        });
         request.expect("the request is sound")
     }
 }
@@ -171,7 +178,7 @@ impl Reply {
     }
 
     pub fn response(self, budget: &Budget, body: String) -> Arc<Response> {
-        let response = Response::kept(budget, self.head(), Kept::Memory(body.into()));
+        let response = Response::kept(budget, self.head().into(), Kept::Memory(body.into()));
         response.unwrap().into()
     }
 }

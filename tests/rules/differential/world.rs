@@ -477,7 +477,7 @@ impl<'a> World<'a> {
 
     async fn stream(&mut self, at: usize, reason: StreamReason) {
         let Call { number, slot, .. } = &self.calls[at];
-        let response = Arc::new(Response::live(Reply::PLAIN.head()));
+        let response = Arc::new(Response::live(Reply::PLAIN.head().into()));
         let (own, body) = (response.clone(), format!("stream {number}"));
         let take = move |slot| {
             let body = Full::new(Bytes::from(body)).map_frame(move |frame| {
@@ -555,7 +555,7 @@ fn describe_outcome(
     let body = response
         .kept_body()
         .map(|it| it.slice(0, it.len()).unwrap());
-    let mut headers = response.head().headers;
+    let mut headers = response.fields.unpack();
     if !shows_cookie {
         headers.remove(http::header::SET_COOKIE);
     }
