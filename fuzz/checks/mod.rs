@@ -12,6 +12,8 @@ mod forwarding;
 mod ids;
 mod input;
 mod prefer;
+mod requests;
+mod responses;
 
 pub use batch::batch;
 pub use callbacks::callbacks;
@@ -19,6 +21,8 @@ pub use cookies::cookies;
 pub use forwarding::forwarding;
 pub use ids::ids;
 pub use prefer::prefer;
+pub use requests::requests;
+pub use responses::responses;
 
 #[test]
 fn every_check_passes_on_its_seeds() {
@@ -30,6 +34,8 @@ fn every_check_passes_on_its_seeds() {
         ("forwarding", forwarding),
         ("ids", ids),
         ("prefer", prefer),
+        ("requests", requests),
+        ("responses", responses),
     ] {
         for seed in seeds.join(name).read_dir().unwrap() {
             let path = seed.unwrap().path();

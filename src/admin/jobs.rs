@@ -61,7 +61,7 @@ pub async fn cancel(State(admin): AdminState, number: Number) -> Result<Json<Val
         admin.job(job).await?;
         return Err(Problem::AlreadyEnded);
     };
-    tracing::info!(job = job.0, "cancelled by an operator");
+    tracing::info!(job = { job.0 }, "cancelled by an operator");
     let detail = match ending.may_have_run() {
         true => "It was cancelled after it was sent, so a write may still take effect.",
         false => "It was cancelled before it was sent.",

@@ -20,7 +20,7 @@ pub fn job_ended(metrics: &Metrics, report: &Report) {
         ($level:expr) => {
             event!(
                 $level,
-                job = entry.job.0,
+                job = { entry.job.0 },
                 route = &*entry.route,
                 method = %entry.method,
                 path = &*entry.path,

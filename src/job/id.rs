@@ -4,17 +4,27 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+// The numbers are packed, so that an `Option` or an enum of one takes 9 bytes and not 16.
+
 /// What operators call a job. Later jobs have higher numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
+#[repr(Rust, packed)]
 pub struct JobNumber(pub u64);
+
+impl fmt::Display for JobNumber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", { self.0 })
+    }
+}
 
 /// A ticket's private name. Later arrivals have higher keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[repr(Rust, packed)]
 pub struct TicketKey(pub u64);
 
 /// One try at a job, and the slot that it holds. Attempts and tickets are numbered from one counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[repr(Rust, packed)]
 pub struct AttemptId(pub u64);
 
 /// A task of this process that waits for some record to change.

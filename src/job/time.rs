@@ -24,6 +24,8 @@ pub const RETURN_GRACE: Duration = Duration::from_secs(5);
     serde::Serialize,
     serde::Deserialize,
 )]
+// Packed, so that an `Option` of it takes 9 bytes and not 16. Every job and ticket has several.
+#[repr(Rust, packed)]
 pub struct Time(pub u64);
 
 impl Time {

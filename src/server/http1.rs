@@ -101,11 +101,15 @@ pub async fn serve(
         version: Cell::default(),
         is_head: Cell::default(),
     };
-    let mut connection = server
-        .settings
-        .load()
-        .http1
-        .serve_connection(TokioIo::new(&mut *socket), &exchange);
+    let mut connection = {
+        let settings = server.settings.load();
+        let builder = if socket.intake.has_many_headers {
+            &settings.roomy_http1
+        } else {
+            &settings.http1
+        };
+        builder.serve_connection(TokioIo::new(&mut *socket), &exchange)
+    };
     let (mut timer, mut watch) = (pin!(None), Watch::default());
     let end = poll_fn(|cx| {
         if let Poll::Ready(result) = connection.poll_without_shutdown(cx) {
@@ -171,6 +175,13 @@ impl Exchange<'_> {
             },
             End::Finished(Err(error)) if error.is_parse_version_h2() => Stop::Http2,
             End::Finished(Err(error)) if self.progress.has_dropped_error.replace(false) => {
+                // hyper has left the head where it was, so it can be read again with more room.
+                if error.is_parse_too_large()
+                    && has_unread
+                    && !std::mem::replace(&mut socket.intake.has_many_headers, true)
+                {
+                    return Stop::Idle;
+                }
                 let cause = socket.intake.ambiguity().map(Ambiguity::describe);
                 Stop::Refuse(Resumed::to_close(front::unreadable_head(&error, cause)))
             }

@@ -25,6 +25,8 @@ pub struct Intake {
     may_upgrade: bool,
     keeps_spelling: bool,
     pub longest_line: u32,
+    /// hyper must be given room for more headers than it has by default.
+    pub has_many_headers: bool,
     held: Option<Box<Held>>,
 }
 
@@ -104,6 +106,7 @@ impl Intake {
             may_upgrade: false,
             keeps_spelling,
             longest_line: u32::MAX,
+            has_many_headers: false,
             held: None,
         }
     }

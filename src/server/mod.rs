@@ -25,6 +25,8 @@ use socket2::{Domain, Socket, Type};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
+#[cfg(any(test, fuzzing))]
+pub use intake::Intake;
 pub use workers::runtime;
 
 use crate::config::{Config, Limits};

@@ -8,6 +8,8 @@
 //! - the request's body has been read to its end, which `Reply::Held` promises;
 //! - all earlier output is flushed, which the caller checks;
 //! - [`Framing`] captures all that hyper would have remembered.
+//!
+//! `tests/operations/hyper.rs` fails if a new hyper no longer behaves so.
 
 use std::future::poll_fn;
 use std::task::{Poll, ready};

@@ -10,6 +10,8 @@ use crate::{splice, tls};
 pub struct Settings {
     pub limits: Limits,
     pub http1: http1::Builder,
+    /// For a request with over 100 headers. Room for more costs every request two allocations.
+    pub roomy_http1: http1::Builder,
     pub keeps_spelling: bool,
     pub tls: Option<TlsAcceptor>,
 }
@@ -31,12 +33,15 @@ impl Settings {
             .title_case_headers(true)
             .auto_date_header(false)
             .allow_multiple_spaces_in_request_line_delimiters(true)
-            .max_headers(MOST_HEADERS + 1)
             .max_header_size(limits.header_size)
             .max_buf_size(limits.header_size.max(400 << 10))
             .header_read_timeout(None);
+        let mut roomy_http1 = http1.clone();
+        // One more for the header that the intake may add.
+        roomy_http1.max_headers(MOST_HEADERS + 1);
         Settings {
             limits,
+            roomy_http1,
             http1,
             keeps_spelling: config.header_case == HeaderCase::Preserve,
             tls: config.tls.clone().map(tls::acceptor),

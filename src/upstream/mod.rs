@@ -25,6 +25,8 @@ use prometheus::IntCounter;
 pub use download::{Download, Upgraded};
 pub use login::{Handshakes, Login, Reservation};
 pub use redirect::SamePath;
+#[cfg(any(test, fuzzing))]
+pub use response::{Framing, Options, Parsed, Scanner};
 
 use crate::clock::Moment;
 use crate::config::{Config, HeaderCase, Route};
@@ -35,7 +37,6 @@ use dial::Dialer;
 use download::Ending;
 use login::{Reservations, Reserved};
 use pool::{Home, Pool};
-use response::Parsed;
 
 /// A pooled connection that closes later than this was not stale: the upstream had the request.
 const STALE_WITHIN: Duration = Duration::from_secs(2);
@@ -215,7 +216,7 @@ impl Upstreams {
         &self,
         route: &Route,
         request: &Head,
-        response: Parsed,
+        response: response::Parsed,
         mut connection: Box<Connection>,
         home: Home,
     ) -> Result<Response, SendError> {
@@ -230,7 +231,7 @@ impl Upstreams {
         route: &Route,
         request: &Head,
         has_body: bool,
-        response: Parsed,
+        response: response::Parsed,
         connection: Box<Connection>,
         mut home: Home,
     ) -> Response {

@@ -10,6 +10,7 @@ mod access;
 mod commands;
 mod http2;
 mod http2_limits;
+mod hyper;
 mod jobs;
 mod layers;
 mod logs;

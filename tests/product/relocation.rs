@@ -1,6 +1,6 @@
 //! A response that is served from another URL must still mean the same.
 
-use crate::rig::{Rig, assert_answered, assert_mentions};
+use crate::rig::{Rig, assert_answered};
 use crate::support::{Message, get, post, reply};
 
 #[test]

@@ -96,7 +96,7 @@ fn row(entry: &Entry) -> Vec<String> {
     let seconds = |time: Duration| format!("{:.1}s", time.as_secs_f64());
     let status = entry.status.map(|status| status.to_string());
     let cells = [
-        Some(entry.job.0.to_string()),
+        Some(entry.job.to_string()),
         Some(format!("{:.0}", entry.created)),
         Some(printable(&entry.route)),
         Some(entry.state.name().into()),

@@ -31,7 +31,7 @@ impl Remote {
 
     /// Returns the server's sentence on whether the request had been sent.
     pub fn cancel(&self, job: JobNumber) -> Result<String, ArchiveError> {
-        let target = format!("/jobs/{}/cancel", job.0);
+        let target = format!("/jobs/{job}/cancel");
         let answer = self.ask(Method::POST, &target)?;
         let answer = answer.ok_or_else(|| super::unknown(job))?;
         Ok(answer["detail"].as_str().unwrap_or_default().into())
@@ -83,7 +83,7 @@ impl Archive for Remote {
     fn page(&self, query: &Query) -> Result<Vec<Entry>, ArchiveError> {
         let jobs = match query.filter.job {
             Some(job) => Some(Vec::from_iter(
-                self.ask(Method::GET, &format!("/jobs/{}", job.0))?,
+                self.ask(Method::GET, &format!("/jobs/{job}"))?,
             )),
             None => self
                 .ask(Method::GET, &list_target(query)?)?
@@ -103,7 +103,7 @@ fn list_target(query: &Query) -> Result<String, ArchiveError> {
         ("since", filter.created_since.map(|it| it.to_string())),
         ("until", filter.created_before.map(|it| it.to_string())),
         ("order", (!query.is_newest_first).then(|| "oldest".into())),
-        ("after", query.after.map(|it| it.0.to_string())),
+        ("after", query.after.map(|it| it.to_string())),
     ];
     Ok(format!(
         "/jobs?{}",

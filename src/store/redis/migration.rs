@@ -65,7 +65,7 @@ pub async fn run(store: &Store, redis: &RedisStore) -> Result<(), Fault> {
     let (batches, others): (Vec<_>, Vec<_>) =
         jobs.iter().partition(|it| it.spec.work == Work::Batch);
     for batch in batches.iter().filter(|it| it.ended.is_none()) {
-        let key = format!("{OLD_PREFIX}parts:{}", batch.number.0);
+        let key = format!("{OLD_PREFIX}parts:{}", batch.number);
         let (parts,): (Vec<String>,) = migration
             .commands
             .query(redis::pipe().lrange(key, 0, -1))
@@ -145,7 +145,7 @@ impl Migration<'_> {
     }
 
     async fn move_job(&self, old: &OldJob) -> Result<(), Fault> {
-        let key = format!("{OLD_PREFIX}job:{}", old.number.0);
+        let key = format!("{OLD_PREFIX}job:{}", old.number);
         let (job, tickets) = match self.convert(old).await {
             Ok(converted) => converted,
             // Another node has moved it and cleared up, or it has just expired.
@@ -158,7 +158,7 @@ impl Migration<'_> {
             {
                 return Ok(());
             }
-            Err(cause) => return Err(Fault::Unmovable(format!("job {}: {cause}", old.number.0))),
+            Err(cause) => return Err(Fault::Unmovable(format!("job {}: {cause}", old.number))),
         };
         let restore = move |ledger: &mut Ledger, now| {
             if ledger.tables.assume(command!["EXISTS", key], "1") == "1"

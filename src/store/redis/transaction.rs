@@ -311,7 +311,7 @@ impl Tables<Arc<Request>> for Transaction {
 
     fn set_key_rules(&mut self, rules: KeyRules, job: JobNumber, is_listed: bool) {
         let (name, settings) = spell_rules(rules);
-        let (key, member) = (Key("key_rules", ()), format!("{name} {settings} {}", job.0));
+        let (key, member) = (Key("key_rules", ()), format!("{name} {settings} {job}"));
         self.writes.push(match is_listed {
             true => command!["ZADD", key, "0", member],
             false => command!["ZREM", key, member],
@@ -325,7 +325,7 @@ impl Tables<Arc<Request>> for Transaction {
 
     fn set_mark(&mut self, key: Fingerprint, until: Option<Time>) {
         self.writes.push(match until {
-            Some(until) => command!["ZADD", Key("marks", ()), until.0, key],
+            Some(until) => command!["ZADD", Key("marks", ()), { until.0 }, key],
             None => command!["ZREM", Key("marks", ()), key],
         });
     }

@@ -30,7 +30,7 @@ impl Changes<'_> {
                     .map(|old| self.hash(old).tickets.insert(key, Bytes::new()));
                 self.tables
                     .names
-                    .push((format!("t{}", key.0).into(), job.map(|it| it.0)));
+                    .push((format!("t{}", { key.0 }).into(), job.map(|it| it.0)));
             }
             let was_here = before.visitors.iter().any(|it| it.0 == node);
             let visits = ticket.map_or(0, |it| it.visits_here);
