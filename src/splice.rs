@@ -18,7 +18,7 @@ use tokio::net::TcpStream;
 pub const SMALLEST_BODY: u64 = 256 << 10;
 /// Each pipe takes two files, and Linux limits one user's pipes to 64 MiB. Further bodies are copied.
 pub const MOST_PIPES: usize = 32;
-const PIPE_SIZE: usize = 512 << 10;
+const PIPE_SIZE: usize = 1 << 20;
 
 static PLACEHOLDER: [u8; PIPE_SIZE] = [0; PIPE_SIZE];
 static PIPES: AtomicUsize = AtomicUsize::new(0);

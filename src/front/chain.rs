@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use http::header::{self, HeaderValue};
 use http::{Response, StatusCode};
+use tokio::time::timeout_at;
 
 use super::context::Front;
 use super::cors::Cors;
@@ -16,6 +17,8 @@ use crate::job::{HandOver, Id};
 use crate::message::{Body, Chain, url};
 use crate::metrics::HangUpGuard;
 use crate::store::{Answer, Promise, Visit};
+
+const NO_LIMIT: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
 
 pub struct Hold {
     front: Arc<Front>,
@@ -84,11 +87,19 @@ impl Hold {
     pub fn reply(mut self) -> Reply {
         Reply::Held(Box::pin(async move {
             loop {
-                // Every held request pays for this future, so what only its last step needs is boxed.
+                self.begin_wait();
+                // Every held request pays for this future, so all but the wait itself is boxed.
                 let concluding = {
-                    let waited = match self.id_policy {
-                        IdPolicy::Refused => Box::pin(self.wait_for_store()).await,
-                        _ => self.wait().await,
+                    let waited = loop {
+                        if let Some(waited) = Box::pin(self.look()).await {
+                            break waited;
+                        }
+                        if timeout_at(self.deadline().0, self.visit.changed())
+                            .await
+                            .is_err()
+                        {
+                            break Err(self.deadline().1);
+                        }
                     };
                     Box::pin(self.conclude(waited))
                 };
@@ -99,16 +110,6 @@ impl Hold {
                 self.id_policy = IdPolicy::Refused;
             }
         }))
-    }
-
-    /// Waits with no id, but only until it is worth asking the store for one again.
-    async fn wait_for_store(&mut self) -> Result<Answer, HoldEnd> {
-        let (recovery, end) = (self.visit.recovery(), self.usual_end());
-        tokio::select! {
-            biased;
-            waited = self.wait() => waited,
-            () = recovery => Err(end),
-        }
     }
 
     /// `None` if the client can be given no id, and must go on waiting.
@@ -130,26 +131,46 @@ impl Hold {
         }
     }
 
-    async fn wait(&mut self) -> Result<Answer, HoldEnd> {
-        let limit = self.limit();
-        if let Some((Duration::ZERO, end)) = limit {
-            return Err(end);
+    fn begin_wait(&mut self) {
+        if self.limit().is_none_or(|(span, _)| !span.is_zero()) {
+            self.front.engine.metrics.holds.inc();
+            self.visit.begin_wait();
         }
-        self.front.engine.metrics.holds.inc();
-        let end = self.usual_end();
-        let answer = self.visit.answer(match (self.id_policy, end) {
+    }
+
+    /// How the wait ends, or `None` if it must go on until the ticket has changed.
+    async fn look(&mut self) -> Option<Result<Answer, HoldEnd>> {
+        if let Some((Duration::ZERO, end)) = self.limit() {
+            return Some(Err(end));
+        }
+        let ((deadline, late), end) = (self.deadline(), self.usual_end());
+        let how = match (self.id_policy, end) {
             (IdPolicy::Refused, _) => HandOver::Impossible,
             (_, HoldEnd::StillRunning) => HandOver::WithError,
             (_, HoldEnd::Redirect | HoldEnd::Accepted) => HandOver::Seamless,
-        });
-        let answer = match limit {
-            None => answer.await,
-            Some((span, end)) => {
-                let answer = tokio::time::timeout_at((self.arrived + span).into(), answer);
-                answer.await.map_err(|_| end)?
-            }
         };
-        answer.ok_or(end)
+        let looked = match self.id_policy {
+            // With no id, wait only until it is worth asking the store for one again.
+            IdPolicy::Refused => {
+                let recovery = self.visit.recovery();
+                tokio::select! {
+                    biased;
+                    answer = timeout_at(deadline, self.visit.answer(how)) => answer.map(Some),
+                    () = recovery => Ok(Some(None)),
+                }
+            }
+            _ => timeout_at(deadline, self.visit.look(how)).await,
+        };
+        match looked {
+            Ok(answer) => answer.map(|it| it.ok_or(end)),
+            Err(_) => Some(Err(late)),
+        }
+    }
+
+    /// When the hold ends unanswered, and how. With no limit, that is long after any job has ended.
+    fn deadline(&self) -> (tokio::time::Instant, HoldEnd) {
+        let (span, end) = self.limit().unwrap_or((NO_LIMIT, HoldEnd::StillRunning));
+        ((self.arrived + span).into(), end)
     }
 
     fn usual_end(&self) -> HoldEnd {

@@ -29,6 +29,7 @@ pub struct AttemptId(pub u64);
 
 /// A task of this process that waits for some record to change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(Rust, packed)]
 pub struct WaiterId(pub u64);
 
 /// A ticket's public name, and the only credential needed to fetch its result.

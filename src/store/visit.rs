@@ -124,21 +124,34 @@ impl Visit {
 
     /// Safe to cancel. `None` means that the process is stopping, and that the client should be sent on.
     pub async fn answer(&mut self, how: HandOver) -> Option<Answer> {
-        if matches!(self.state, State::Watching) && self.store.phase() > Phase::Serving {
-            self.state = State::Stale;
-        }
+        self.begin_wait();
         loop {
-            if let State::Watching = self.state {
-                self.changed().await;
-            }
-            // Every held request pays for this future, so all but the wait is boxed.
-            if let Some(answer) = Box::pin(self.advance(how)).await {
+            if let Some(answer) = Box::pin(self.look(how)).await {
                 return answer;
             }
+            self.changed().await;
         }
     }
 
-    fn changed(&mut self) -> impl Future<Output = ()> {
+    /// With [`Visit::look`] and [`Visit::changed`], the parts of [`Visit::answer`], for a caller whose
+    /// future must be small while it waits.
+    pub fn begin_wait(&mut self) {
+        if matches!(self.state, State::Watching) && self.store.phase() > Phase::Serving {
+            self.state = State::Stale;
+        }
+    }
+
+    /// Safe to cancel. `None` if there will be nothing to tell until the ticket has changed.
+    pub async fn look(&mut self, how: HandOver) -> Option<Option<Answer>> {
+        while !matches!(self.state, State::Watching) {
+            if let Some(answer) = self.advance(how).await {
+                return Some(answer);
+            }
+        }
+        None
+    }
+
+    pub fn changed(&mut self) -> impl Future<Output = ()> {
         poll_fn(move |cx| {
             let topic = Topic::Ticket(self.ticket);
             ready!(

@@ -11,6 +11,7 @@ use crate::job::{Id, JobNumber, Request, Time};
 const RELEASED_AT_ONCE: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[repr(Rust, packed)]
 pub struct Part {
     pub batch: JobNumber,
     pub index: u32,

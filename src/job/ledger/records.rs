@@ -111,7 +111,7 @@ pub struct Tickets {
     oldest: Option<TicketKey>,
     others: BTreeSet<TicketKey>,
     /// How many more a shared store has.
-    unloaded: usize,
+    unloaded: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -292,7 +292,7 @@ impl<S: Response> Ending<S> {
 
 impl Tickets {
     pub fn len(&self) -> usize {
-        usize::from(self.oldest.is_some()) + self.others.len() + self.unloaded
+        usize::from(self.oldest.is_some()) + self.others.len() + self.unloaded as usize
     }
 
     pub fn is_empty(&self) -> bool {
@@ -334,7 +334,7 @@ impl Tickets {
 impl From<usize> for Tickets {
     fn from(unloaded: usize) -> Tickets {
         Tickets {
-            unloaded,
+            unloaded: unloaded.try_into().unwrap_or(u32::MAX),
             ..Tickets::default()
         }
     }
