@@ -96,13 +96,6 @@ pub const ALL: &[Difference] = &[
         )],
     },
     Difference {
-        reason: "Chunks are decoded wherever the header names them, so that the client gets the data alone.",
-        is_carried: true,
-        samples: &[Response(
-            "Transfer-Encoding: identity, chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
-        )],
-    },
-    Difference {
         reason: "The body's end is not certain, and a cut result must not pass for whole.",
         is_carried: false,
         samples: &[

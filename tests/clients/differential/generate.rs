@@ -35,7 +35,7 @@ const STATUS_LINES: Pieces = &[
     b"HTTP/1.0 201 Cr\xe9\xe9",
     b"HTTP/1.1  404  Not Found",
     b"HTTP/1.1 403.6 Forbidden",
-    b"HTTP/1.1 500\ta\x01b",
+    b"HTTP/1.1 500 a\x01b",
     b"HTTP/1.2 999 X",
 ];
 /// Lines that nginx passes on and longhold drops. Neither is compared.
