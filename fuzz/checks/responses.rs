@@ -86,10 +86,9 @@ fn agrees_with_a_strict_reader(head: &[u8], parsed: &Parsed) {
     let mut headers = [httparse::EMPTY_HEADER; 512];
     let mut strict = httparse::Response::new(&mut headers);
     if strict.parse(head) != Ok(httparse::Status::Complete(head.len())) {
-        // Only bytes in a value or CRs before a line's end may offend it and leave the connection in use.
+        // Only control bytes in a value may offend it and leave the connection in use.
         let is_odd = |it: &u8| it.is_ascii_control() && !b"\r\n\t".contains(it);
-        let has_spare_cr = memchr::memmem::find(head, b"\r\r").is_some();
-        return assert!(parsed.irregularity.is_some() || head.iter().any(is_odd) || has_spare_cr);
+        return assert!(parsed.irregularity.is_some() || head.iter().any(is_odd));
     }
     assert_eq!(strict.code, Some(parsed.head.status.as_u16()));
     for (name, value) in parsed

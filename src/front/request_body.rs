@@ -70,10 +70,10 @@ pub fn after_discarding_body(
     }
     let cors = cors.clone();
     if matches!(*method, Method::GET | Method::HEAD) {
-        // The length may be that of a write, which a larger limit has let through.
-        let upload = front.upload(body, u64::MAX)?.limited_to(limit);
-        return Ok(Box::pin(async {
-            beside_discarding(upload, reply.await).await
+        let upload = Upload::optional(body, limit);
+        return Ok(Box::pin(async move {
+            let replied = beside_discarding(upload, reply.await).await;
+            replied.unwrap_or_else(|fault| Problem::from(fault).response(&cors).into())
         }));
     }
     let upload = front.upload(body, limit)?;
@@ -90,19 +90,20 @@ async fn discard(mut upload: Upload) -> Result<(), UploadFault> {
     Ok(())
 }
 
-/// A request may be held on its bare socket only once its body has been read.
-async fn beside_discarding(upload: Upload, reply: Reply) -> Reply {
+/// A request may be held on its bare socket only once its body has been read. Until then, only the body
+/// shows that its client has left.
+async fn beside_discarding(upload: Upload, reply: Reply) -> Result<Reply, UploadFault> {
     let mut answer = match reply {
         Reply::Now(outgoing) => Box::pin(std::future::ready(outgoing)),
         Reply::Held(answer) => answer,
     };
     tokio::select! {
         biased;
-        Ok(()) = discard(upload) => Reply::Held(answer),
+        discarded = discard(upload) => discarded.map(|()| Reply::Held(answer)),
         mut outgoing = &mut answer => {
             let fields = outgoing.response.headers_mut();
             fields.insert(CONNECTION, HeaderValue::from_static("close"));
-            Reply::Now(outgoing)
+            Ok(Reply::Now(outgoing))
         }
     }
 }

@@ -44,8 +44,9 @@ pub fn value(bytes: &[u8]) -> Cow<'_, [u8]> {
         return bytes.into();
     }
     let mut escaped = Vec::with_capacity(bytes.len() + 3);
-    for &byte in bytes {
-        match is_odd_in_value(byte) {
+    for (at, &byte) in bytes.iter().enumerate() {
+        // By itself that first byte is a letter of Latin-1.
+        match is_odd_in_value(byte) && (byte != LEAD || bytes.get(at + 1) == Some(&0x8f)) {
             true => escaped.extend(spelled(byte).encode_utf8(&mut [0; 4]).as_bytes()),
             false => escaped.push(byte),
         }

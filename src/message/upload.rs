@@ -46,9 +46,15 @@ impl Upload {
         })
     }
 
-    /// Applies `limit` to the bytes that arrive, whatever length was declared.
-    pub fn limited_to(self, limit: u64) -> Upload {
-        Upload { limit, ..self }
+    /// For a body that may never come, whatever length was declared. `limit` applies to what does.
+    pub fn optional(body: Inbound, limit: u64) -> Upload {
+        Upload {
+            body,
+            received: 0,
+            limit,
+            read_timeout: Duration::MAX,
+            stall: None,
+        }
     }
 }
 

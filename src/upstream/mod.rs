@@ -257,7 +257,11 @@ impl Upstreams {
         }
         let ending = Ending {
             allows_bare_close: route.upstream.tls.is_legacy,
-            allows_reset: has_body && head.status.as_u16() >= 400,
+            allows_reset: match head.status.as_u16() {
+                400..500 => has_body,
+                500.. => !connection.has_sent_all(),
+                _ => false,
+            },
         };
         (
             head,

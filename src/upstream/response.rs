@@ -53,6 +53,8 @@ pub struct Scanner {
     lines: Vec<Range<u32>>,
     /// There may be a NUL, or a CR that ends no line.
     has_strays: bool,
+    /// Some line ends in more than one CR.
+    has_spare_returns: bool,
 }
 
 /// What the headers so far have said.
@@ -95,6 +97,7 @@ impl Scanner {
             }
             let start = std::mem::replace(&mut self.line_start, self.scanned);
             let mut line = &received[start..at];
+            self.has_spare_returns |= received[..self.scanned].ends_with(b"\r\r\n");
             while let [rest @ .., b'\r'] = line {
                 line = rest;
             }
@@ -124,7 +127,8 @@ impl Scanner {
         let parsed = self.read(head, options);
         self.lines.clear();
         self.lines.shrink_to(32);
-        (self.scanned, self.line_start, self.has_strays) = (0, 0, false);
+        (self.scanned, self.line_start) = (0, 0);
+        (self.has_strays, self.has_spare_returns) = (false, false);
         parsed
     }
 
@@ -136,6 +140,9 @@ impl Scanner {
         };
         if self.lines[0].start > 0 {
             reader.note("blank lines come before it");
+        }
+        if self.has_spare_returns {
+            reader.note("a line ends in more than one CR");
         }
         let mut extensions = Extensions::new();
         let (status, is_http_10) = reader.status_line(line(&self.lines[0]), &mut extensions)?;
@@ -336,6 +343,7 @@ impl Reader {
         if status == StatusCode::NO_CONTENT {
             if self.codings.is_some() || self.length.is_some_and(|it| it != Ok(0)) {
                 self.note("it is a 204 that declares a body");
+                self.length = None;
             }
             return Ok(Framing::Length(0));
         }

@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 use std::thread;
 
-use crate::rig::{MIB, WAYS};
+use crate::rig::{MIB, Rig, WAYS};
 use crate::support::{Client, Launch, Proxy, Wire, pattern, post};
 
 /// A proxy before an upstream that is given each connection once a request's head has been read.
@@ -58,6 +58,16 @@ fn a_200_with_no_length_that_a_reset_ends_is_not_taken_for_whole() {
     upload(&proxy, &pattern(8 * MIB), |client| {
         client.response().assert_problem(502, "upstream_failed");
     });
+}
+
+#[test]
+fn nor_is_a_500_that_came_after_the_whole_upload() {
+    let rig = Rig::direct("");
+    let (mut client, mut call) = rig.begin(post("/orders", "one"));
+    call.wire.write("HTTP/1.1 500 Fault\r\n\r\nhalf");
+    call.wire.reset_on_close();
+    drop(call);
+    client.response().assert_problem(502, "upstream_failed");
 }
 
 #[test]

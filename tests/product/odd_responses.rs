@@ -7,7 +7,8 @@ use crate::support::{get, reply, request};
 const IRREGULAR: &str = "irregular_responses_total";
 
 /// Each has the status 200 and the body `ok`, and would leave its connection open.
-const CARRIED: [&str; 24] = [
+const CARRIED: [&str; 25] = [
+    "HTTP/1.1 200 OK\r\r\nContent-Length: 2\r\r\n\r\r\nok",
     "HTTP/1.1  200  OK\r\nContent-Length: 2\r\n\r\nok",
     "HTTP/1.1\t200\tOK\r\nContent-Length: 2\r\n\r\nok",
     "HTTP/1.1 200.1 OK\r\nContent-Length: 2\r\n\r\nok",
@@ -44,7 +45,7 @@ fn an_irregular_response_is_carried_and_its_connection_is_closed() {
             rig.follow(client.response()).assert_ok("ok");
             call.wire.assert_closed();
         }
-        assert_eq!(rig.total(IRREGULAR), 20);
+        assert_eq!(rig.total(IRREGULAR), 21);
     }
 }
 
@@ -82,6 +83,20 @@ fn a_regular_response_leaves_its_connection_for_the_next() {
         client.read_until_closed();
     }
     assert_eq!(rig.total(IRREGULAR), 0);
+}
+
+#[test]
+fn a_204_that_declares_a_body_reaches_an_http_2_client_with_none() {
+    let rig = Rig::direct("");
+    let client = rig.http2();
+    let mut stream = client.send(get("/"));
+    let mut call = rig.upstream.call();
+    call.wire.write(reply(204, "stray").head());
+    stream
+        .response()
+        .assert_status(204)
+        .assert_lacks("Content-Length");
+    call.wire.assert_closed();
 }
 
 #[test]

@@ -85,6 +85,21 @@ fn a_get_that_keeps_its_posts_length_and_sends_no_body_reaches_the_result() {
 }
 
 #[test]
+fn such_a_get_is_held_past_read_timeout_and_is_seen_to_leave() {
+    let rig = Rig::detached("max_response_body = '1MiB'\n[limits]\nread_timeout = '100ms'");
+    let (redirect, call) = rig.detach(post("/orders", "order"));
+    let hop = || get(redirect.location()).with("Content-Length", 5);
+    rig.leave(rig.hold(hop()));
+    let mut client = rig.hold(hop());
+    let mut stalled = rig.connect();
+    stalled.write("GET /stalled HTTP/1.1\r\nHo");
+    stalled.assert_closed();
+    // A result that is too large to keep can go to only one hop.
+    call.ok(pattern(2 * MIB));
+    client.response().assert_ok(pattern(2 * MIB));
+}
+
+#[test]
 fn a_get_that_does_send_its_body_on_a_hop_keeps_its_connection() {
     let rig = Rig::detached("");
     let (redirect, call) = rig.detach(get("/search").with_body("query"));

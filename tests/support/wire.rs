@@ -49,6 +49,11 @@ impl Wire {
         self.write([size.as_bytes(), bytes.as_ref(), b"\r\n"].concat());
     }
 
+    pub fn reset_on_close(&self) {
+        let socket = socket2::SockRef::from(&self.socket);
+        socket.set_linger(Some(std::time::Duration::ZERO)).unwrap();
+    }
+
     pub fn half_close(&self) {
         self.socket.shutdown(Shutdown::Write).unwrap();
     }
