@@ -241,7 +241,7 @@ fn send_burst() {
         };
         match sent {
             Ok(sent) if sent < len => {
-                drop(tokio::spawn(stream.clone().send_rest(write[sent..].into())))
+                drop(tokio::spawn(stream.clone().send_rest(write[sent..].into())));
             }
             _ => inner.finish_write(sent.err().map(|it| it.kind())),
         }
@@ -294,7 +294,7 @@ impl AsyncWrite for BurstStream {
             return Pin::new(&mut inner.stream).poll_write_vectored(cx, bufs);
         }
         self.note_write(&mut inner, |burst| {
-            bufs.iter().for_each(|buf| burst.extend_from_slice(buf))
+            bufs.iter().for_each(|buf| burst.extend_from_slice(buf));
         });
         Poll::Ready(Ok(len))
     }

@@ -73,7 +73,7 @@ impl Sending {
                     self.data = frame
                         .map_err(SendFault::Body)?
                         .into_data()
-                        .unwrap_or_default()
+                        .unwrap_or_default();
                 }
                 None => self.body = None,
             }

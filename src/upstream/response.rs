@@ -106,7 +106,7 @@ impl Scanner {
                 (true, _) => return Ok(Some(self.scanned)),
                 (false, 0) if !may_be_http(line) => return Err(NOT_HTTP),
                 (false, ..=MOST_HEADERS) => {
-                    (self.lines).push(start as u32..(start + line.len()) as u32)
+                    (self.lines).push(start as u32..(start + line.len()) as u32);
                 }
                 (false, _) => return Err("it has over 10,000 headers"),
             }

@@ -36,7 +36,7 @@ fn a_413_and_a_close_during_an_upload_is_the_answer_every_time() {
     for config in WAYS {
         for framing in ["Content-Length: 9\r\n", "Connection: close\r\n"] {
             let refuse = move |mut wire: Wire| {
-                wire.write(format!("HTTP/1.1 413 Too Large\r\n{framing}\r\ntoo large"))
+                wire.write(format!("HTTP/1.1 413 Too Large\r\n{framing}\r\ntoo large"));
             };
             let proxy = before(config, refuse);
             for _ in 0..6 {

@@ -120,7 +120,7 @@ fn a_head_that_arrives_while_an_earlier_request_is_parked_keeps_its_bytes() {
     let (start, end) = next.split_at(8);
     let mut client = rig.connect();
     rig.until_counted(HOLDS, || {
-        client.write([&get("/first").bytes(), start].concat())
+        client.write([&get("/first").bytes(), start].concat());
     });
     let mut client = assert_answered(client, rig.upstream.call(), "first");
     client.write(end);

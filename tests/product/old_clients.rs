@@ -105,7 +105,7 @@ fn a_get_that_does_send_its_body_on_a_hop_keeps_its_connection() {
     let (redirect, call) = rig.detach(get("/search").with_body("query"));
     let mut client = rig.connect();
     rig.until_counted(HOLDS, || {
-        client.write(get(redirect.location()).with_body("query").bytes())
+        client.write(get(redirect.location()).with_body("query").bytes());
     });
     let mut client = assert_answered(client, call, "found");
     assert!(client.fetch(get("/next")).is_hop());

@@ -57,7 +57,7 @@ impl Certificate {
         made.set_version(if let Kind::Version1 = kind { 0 } else { 2 })?;
         match kind {
             Kind::Authority => {
-                made.append_extension(BasicConstraints::new().critical().ca().build()?)?
+                made.append_extension(BasicConstraints::new().critical().ca().build()?)?;
             }
             Kind::Version1 => {}
             Kind::Expired => made.set_not_after(&*Asn1Time::from_unix(1)?)?,

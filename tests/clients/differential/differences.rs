@@ -125,7 +125,7 @@ impl Difference {
                 Host(odd) => host = odd,
                 Request(odd) => rest = odd,
                 Response(odd) => {
-                    response = format!("HTTP/1.1 200 OK\r\nConnection: close\r\n{odd}")
+                    response = format!("HTTP/1.1 200 OK\r\nConnection: close\r\n{odd}");
                 }
                 WholeResponse(odd) => response = odd.into(),
             }
