@@ -9,7 +9,7 @@ use hyper::body::Body as _;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::stream::Joined;
+use super::stream::{Joined, client_body};
 use super::{Engine, WriteInFlight, redirect};
 use crate::config::Callback;
 use crate::job::{self, Failure, FailureKind, Offer, RETURN_GRACE, StreamReason, Tokens};
@@ -238,6 +238,7 @@ impl Transfer<'_> {
         let (claim, engine) = (job::Request::claim(self.request), self.engine.clone());
         let (first_byte_by, is_late) = (self.first_byte_by, self.is_late);
         let (own_response, own_rest) = (response.clone(), rest.clone());
+        let (route, target) = (self.request.route.clone(), self.request.head.target.clone());
         let take = move |slot| {
             let write = claim
                 .is_write
@@ -248,7 +249,11 @@ impl Transfer<'_> {
                 rest,
                 (slot, write),
             );
-            own_response.set_live_body(Body::stream(body.beginning_by(first_byte_by)));
+            own_response.set_live_body(client_body(
+                body.beginning_by(first_byte_by),
+                route,
+                target,
+            ));
         };
         let offer = self.job.offer_stream(claim, reason, response, take).await;
         if let Some((received, rest)) = rest.lock().take() {

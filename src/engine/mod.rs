@@ -17,7 +17,7 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
-pub use stream::WriteInFlight;
+pub use stream::{WriteInFlight, client_body};
 
 use crate::config::{Config, Route};
 use crate::job::{Claim, Failure, FailureKind, Phase};

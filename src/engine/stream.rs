@@ -7,12 +7,14 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::Engine;
+use crate::config::Route;
 use crate::job::{Claim, Failure, FailureKind};
-use crate::message::{Body, BoxError};
+use crate::message::{Body, BoxError, url};
 use crate::upstream::Download;
 
 /// What was received before a client came, then the rest. `G` is dropped with it.
@@ -30,6 +32,30 @@ pub struct WriteInFlight {
     claim: Claim,
     /// The write was sent after shutdown began.
     is_late: bool,
+}
+
+/// A body for a client, which logs the cause if it breaks off. The client sees only an abort, and no
+/// job's line will tell of it.
+pub fn client_body<B>(body: B, route: Arc<Route>, target: Box<str>) -> Body
+where
+    B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    Body::stream(body.map_err(move |error| {
+        let (error, path) = (error.into(), url::for_log(url::path_of(&target)));
+        // A path can be as private as the rest of a request that must stay off the disk.
+        let path = if route.persist {
+            &path
+        } else {
+            route.matcher.path()
+        };
+        tracing::warn!(
+            route = route.name,
+            path,
+            cause = error.to_string(),
+            "a response was broken off"
+        );
+        error
+    }))
 }
 
 impl<G> Joined<G> {
@@ -97,9 +123,9 @@ impl WriteInFlight {
         }
     }
 
-    pub async fn until_end_of(self, response: Download) -> Body {
+    pub async fn until_end_of(self, response: Download) -> Joined<WriteInFlight> {
         self.engine.store.note_write(self.claim).await;
-        Body::stream(Joined::new(VecDeque::new(), response, self))
+        Joined::new(VecDeque::new(), response, self)
     }
 }
 

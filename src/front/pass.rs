@@ -14,6 +14,7 @@ use super::reply::{Outgoing, Reply};
 use super::routing::Routed;
 use super::tunnel::Tunnel;
 use crate::config::{Mode, Route};
+use crate::engine::client_body;
 use crate::job::FailureKind;
 use crate::message::{Body, escape, headers};
 use crate::upstream::{Handshakes, Login, Response, Reuse, SendError};
@@ -89,9 +90,10 @@ impl PassThrough {
                 }
                 // The rest of the client's upload will not be read.
                 let closes = body.is_early() && status >= 300;
+                let (route, target) = (route.clone(), head.target);
                 let body = match write {
-                    Some(write) => write.until_end_of(body).await,
-                    None => Body::stream(body),
+                    Some(write) => client_body(write.until_end_of(body).await, route, target),
+                    None => client_body(body, route, target),
                 };
                 let mut outgoing = Outgoing::relayed(response, body);
                 if closes {

@@ -31,7 +31,6 @@ pub use workers::runtime;
 
 use crate::config::{Config, Limits};
 use crate::front::Front;
-use crate::message::BoxError;
 use settings::Settings;
 
 /// The kernel lowers this to its own limit.
@@ -153,10 +152,4 @@ impl Drop for Endless {
     fn drop(&mut self) {
         self.0.endless.fetch_sub(1, Ordering::Relaxed);
     }
-}
-
-/// The response's head has gone out, so the client sees only an abort, and no job's line has the cause.
-fn log_broken_body(error: BoxError) -> BoxError {
-    tracing::warn!(cause = error.to_string(), "a response was broken off");
-    error
 }

@@ -146,7 +146,7 @@ impl hyper::body::Body for TrackedBody {
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         if self.error.is_none() {
             match ready!(self.poll_body(cx)) {
-                Some(Err(error)) => self.error = Some(super::log_broken_body(error)),
+                Some(Err(error)) => self.error = Some(error),
                 other => return Poll::Ready(other),
             }
             self.receipt = None;

@@ -93,8 +93,7 @@ impl hyper::body::Body for PacedBody {
         } = self.get_mut();
         send_state.source.set(Source::Starved);
         while rest.is_empty() {
-            let frame = ready!(Pin::new(&mut *body).poll_frame(cx)).transpose();
-            match frame.map_err(crate::server::log_broken_body)? {
+            match ready!(Pin::new(&mut *body).poll_frame(cx)).transpose()? {
                 // Trailers are dropped, as they are on HTTP/1.1.
                 Some(frame) => *rest = frame.into_data().unwrap_or_default(),
                 None => {
