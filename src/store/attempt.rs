@@ -132,6 +132,8 @@ impl Slot {
             return self.end_with(self.finishing(outcome));
         };
         redis.in_hand().note_outcome(attempt.id);
+        // The job was cancelled, or another attempt has it. Only the store knows which.
+        let is_aborted = matches!(&outcome, Err(it) if it.kind == FailureKind::Abandoned);
         let (gives_up, mut is_served) = (Instant::now() + self.request.route.result_ttl, false);
         loop {
             let (own, request) = (outcome.clone(), self.request.clone());
@@ -153,7 +155,9 @@ impl Slot {
                         .upload(&Message::Response(response.clone()), || store.now())
                         .await?;
                 }
-                let (job, own) = (self.job.clone(), self.answer(&outcome));
+                let lost = Err(FailureKind::Lost.into());
+                let own = self.answer(if is_aborted { &lost } else { &outcome });
+                let job = self.job.clone();
                 let serve = move |_: &Store, is_orphan: bool| is_orphan && job.serve_sender(own);
                 store.step_then(backend, IfDown::Fail, finish, serve).await
             };
@@ -161,7 +165,7 @@ impl Slot {
                 self.state = State::Over;
                 return;
             }
-            is_served = is_served || self.job.serve_sender(self.answer(&outcome));
+            is_served = is_served || (!is_aborted && self.job.serve_sender(self.answer(&outcome)));
             if outcome.is_ok() && redis.is_up() && Instant::now() > gives_up {
                 outcome = Err(FailureKind::Overloaded.because("Redis has no room for it"));
             }

@@ -12,7 +12,7 @@ use openssl::ssl::{
     SslVersion,
 };
 use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
-use openssl::x509::{X509, X509Ref, X509StoreContextRef, X509VerifyResult};
+use openssl::x509::{GeneralNameRef, X509, X509Ref, X509StoreContextRef, X509VerifyResult};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
@@ -160,7 +160,18 @@ impl Connector {
                 code if WEAK_KEY.contains(&code) => Cause::Weak,
                 _ => Cause::Untrusted,
             };
-            return Err((cause, io::Error::other(verdict.error_string())));
+            let shown = stream
+                .ssl()
+                .peer_cert_chain()
+                .and_then(|it| it.iter().next());
+            let error = match shown.filter(|_| cause == Cause::WrongName) {
+                Some(shown) => format!(
+                    "{verdict}: it has {:.200}",
+                    format!("{:?}", names_of(shown))
+                ),
+                None => verdict.to_string(),
+            };
+            return Err((cause, io::Error::other(error)));
         }
         Err(match error.into_io_error() {
             Ok(error) => (Cause::of_socket(&error), error),
@@ -214,6 +225,21 @@ fn has_only_common_name(certificate: &X509Ref, host: &str) -> bool {
         .entries_by_nid(Nid::COMMONNAME)
         .last();
     !has_others && name.is_some_and(|it| it.data().as_slice().eq_ignore_ascii_case(host.as_bytes()))
+}
+
+/// For an error message.
+fn names_of(certificate: &X509Ref) -> Vec<String> {
+    let Some(names) = certificate.subject_alt_names() else {
+        let names = certificate.subject_name().entries_by_nid(Nid::COMMONNAME);
+        return Vec::from_iter(
+            names.map(|it| String::from_utf8_lossy(it.data().as_slice()).into()),
+        );
+    };
+    let text = |name: &GeneralNameRef| {
+        name.dnsname()
+            .map_or_else(|| format!("{name:?}"), Into::into)
+    };
+    names.iter().map(text).collect()
 }
 
 fn reason_of(errors: &ErrorStack) -> &'static str {

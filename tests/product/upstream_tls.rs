@@ -98,7 +98,7 @@ fn any_other_certificate_is_refused_even_with_legacy_tls() {
     for config in [TRUST, LEGACY] {
         for (shown, trusted, advice) in [
             (&impostor, &trusted, "`upstream_ca`"),
-            (&misnamed, &misnamed, "another name"),
+            (&misnamed, &misnamed, "other.test"),
             (&renamed, &renamed, "another name"),
             (&expired, &expired, "expired"),
         ] {
