@@ -49,8 +49,8 @@ struct Inner {
     /// A small write has not been made yet. Until it has, every other write waits.
     has_unsent: bool,
     failed: Option<io::ErrorKind>,
-    /// The task that is waiting for the small write to be made.
-    writer: Option<Waker>,
+    /// The task that is waiting for the small write to be made. Few ever wait, so it is boxed.
+    writer: Option<Box<Waker>>,
     early: Option<Box<Early>>,
 }
 
@@ -217,7 +217,7 @@ impl Inner {
 
     fn poll_sent(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.has_unsent {
-            self.writer = Some(cx.waker().clone());
+            self.writer = Some(cx.waker().clone().into());
             return Poll::Pending;
         }
         Poll::Ready(self.failed.map_or(Ok(()), |kind| Err(kind.into())))
@@ -225,7 +225,7 @@ impl Inner {
 
     fn finish_write(&mut self, failed: Option<io::ErrorKind>) {
         (self.has_unsent, self.failed) = (false, failed);
-        self.writer.take().into_iter().for_each(Waker::wake);
+        self.writer.take().into_iter().for_each(|it| it.wake());
     }
 }
 

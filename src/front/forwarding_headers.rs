@@ -1,6 +1,8 @@
 //! The headers that tell an upstream who called, and by which host and scheme.
 
+use std::cell::Cell;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use http::header::FORWARDED;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -17,14 +19,21 @@ const USUAL_SIZE: usize = 72;
 pub struct Peer {
     pub address: IpAddr,
     /// As `X-Forwarded-For` spells it.
-    text: Box<str>,
+    text: Arc<str>,
 }
 
 impl Peer {
     pub fn new(address: IpAddr) -> Peer {
+        // Behind a gateway most connections come from one address, and can share its text.
+        thread_local!(static LAST: Cell<Option<Peer>> = const { Cell::new(None) });
         let address = address.to_canonical();
-        let text = address.to_string().into();
-        Peer { address, text }
+        let known = LAST.take().filter(|it| it.address == address);
+        let peer = known.unwrap_or_else(|| Peer {
+            address,
+            text: address.to_string().into(),
+        });
+        LAST.set(Some(peer.clone()));
+        peer
     }
 }
 

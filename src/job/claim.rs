@@ -25,6 +25,7 @@ impl Fingerprint {
 
 /// A path or a client address, as far as read-your-writes goes. A collision costs one extra call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[repr(Rust, packed)]
 pub struct Scope(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ use crate::job::{JobNumber, Scope};
 pub struct Writes(HashMap<Scope, Stamp>);
 
 struct Stamp {
-    reads: usize,
+    reads: u32,
     first_open: JobNumber,
 }
 

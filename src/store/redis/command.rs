@@ -130,7 +130,7 @@ macro_rules! spell {
 
 spell!(u64, i64, usize => |it, out| out.extend(itoa::Buffer::new().format(*it).as_bytes()));
 spell!(JobNumber, TicketKey, AttemptId => |it, out| { it.0 }.write(out));
-spell!(RouteId, UpstreamId, Scope, NodeId => |it, out| write!(out, "{:x}", it.0).expect("a vector takes any write"));
+spell!(RouteId, UpstreamId, Scope, NodeId => |it, out| write!(out, "{:x}", { it.0 }).expect("a vector takes any write"));
 spell!(Fingerprint => |it, out| out.extend(it.0));
 spell!(String => |it, out| out.extend(it.as_bytes()));
 
