@@ -1,5 +1,6 @@
 //! A route: which requests it takes, and how they are treated.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use super::matcher::Matcher;
 use super::source::Section;
 use super::{Callback, Forwarding, PublicPrefix, Upstream, Vendor, values};
 use crate::job::{RouteId, RouteLimits, Work};
+use crate::message::url;
 
 #[derive(Clone, Debug)]
 pub struct Route {
@@ -109,6 +111,15 @@ impl fmt::Display for IdentityPart {
 impl Route {
     pub fn is_read(&self, method: &Method) -> bool {
         self.coalesce_methods.contains(method)
+    }
+
+    /// The path of `target`, or the route's own where requests must stay off the disk: a path can be
+    /// as private as the rest of a request.
+    pub fn path_to_show<'a>(&'a self, target: &'a str) -> Cow<'a, str> {
+        match self.persist {
+            true => url::for_log(url::path_of(target)),
+            false => self.matcher.path().into(),
+        }
     }
 
     pub fn is_write(&self, method: &Method) -> bool {

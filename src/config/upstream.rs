@@ -31,6 +31,10 @@ pub struct Upstream {
 }
 
 impl Upstream {
+    pub fn scheme(&self) -> &'static str {
+        if self.is_https { "https" } else { "http" }
+    }
+
     pub(super) fn read(section: &Section) -> Option<Upstream> {
         let extra_roots = section.get("upstream_ca", |value| values::certificates(section, value));
         let tls = Settings {

@@ -14,7 +14,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use super::Engine;
 use crate::config::Route;
 use crate::job::{Claim, Failure, FailureKind};
-use crate::message::{Body, BoxError, url};
+use crate::message::{Body, BoxError};
 use crate::upstream::Download;
 
 /// What was received before a client came, then the rest. `G` is dropped with it.
@@ -41,16 +41,10 @@ where
     B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     Body::stream(body.map_err(move |error| {
-        let (error, path) = (error.into(), url::for_log(url::path_of(&target)));
-        // A path can be as private as the rest of a request that must stay off the disk.
-        let path = if route.persist {
-            &path
-        } else {
-            route.matcher.path()
-        };
+        let error = error.into();
         tracing::warn!(
             route = route.name,
-            path,
+            path = &*route.path_to_show(&target),
             cause = error.to_string(),
             "a response was broken off"
         );

@@ -108,6 +108,11 @@ impl Fields {
     pub fn get(&self, name: &str) -> Option<&[u8]> {
         self.all(name).next()
     }
+
+    /// The first value of `name`, if it is UTF-8.
+    pub fn text(&self, name: &str) -> Option<&str> {
+        str::from_utf8(self.get(name)?).ok()
+    }
 }
 
 impl<'a, V: AsRef<[u8]>> FromIterator<(&'a [u8], V)> for Fields {

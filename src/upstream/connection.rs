@@ -119,8 +119,8 @@ impl Connection {
             let read = ready!(self.transport.poll_read_small(cx));
             let read = read.map_err(|error| self.transport.failure(&error))?;
             if read.is_empty() {
-                let cause = "it closed the connection before a whole response head";
-                return Poll::Ready(Err(FailureKind::Broken.because(cause).into()));
+                let closed = io::ErrorKind::UnexpectedEof.into();
+                return Poll::Ready(Err(self.transport.failure(&closed).into()));
             }
             match self.received.is_empty() {
                 true => self.received = read,

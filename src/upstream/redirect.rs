@@ -52,19 +52,14 @@ fn strip_site<'a>(route: &Route, request: &Head, reference: &'a str) -> Option<&
         return Some(target);
     }
     let link = url::Absolute::parse(reference)?;
-    let field = |name| str::from_utf8(request.fields.get(name)?).ok();
-    let own_scheme = if route.upstream.is_https {
-        "https"
-    } else {
-        "http"
-    };
-    let mut schemes = [own_scheme].into_iter().chain(field("x-forwarded-proto"));
+    let told = request.fields.text("x-forwarded-proto");
+    let mut schemes = [route.upstream.scheme()].into_iter().chain(told);
     let scheme = schemes.find(|it| link.scheme.is_empty() || link.has_scheme(it))?;
     let usual = url::default_port(scheme);
     let is_linked = |(host, port): (&str, Option<u16>)| {
         link.host.eq_ignore_ascii_case(host) && link.port.unwrap_or(usual) == port.unwrap_or(usual)
     };
-    let hosts = rewrite::public_hosts(request).chain(field("host"));
+    let hosts = rewrite::public_hosts(request).chain(request.fields.text("host"));
     hosts
         .map(url::split_port)
         .any(is_linked)

@@ -42,7 +42,7 @@ pub fn public_hosts(request: &Head) -> impl Iterator<Item = &str> {
 /// listens on. A port that is written out marks such an address, whichever scheme and host it has.
 pub fn strip_own_origin<'a>(route: &Route, request: &Head, reference: &'a str) -> Option<&'a str> {
     let (upstream, link) = (&route.upstream, url::Absolute::parse(reference)?);
-    let own_scheme = if upstream.is_https { "https" } else { "http" };
+    let own_scheme = upstream.scheme();
     let is_own_scheme = link.scheme.is_empty() || link.has_scheme(own_scheme);
     let is_own_host = link.host.eq_ignore_ascii_case(&upstream.host);
     let is_own = match link.port {
@@ -50,15 +50,9 @@ pub fn strip_own_origin<'a>(route: &Route, request: &Head, reference: &'a str) -
         Some(port) if port != upstream.port => false,
         Some(80 | 443) => is_own_host && is_own_scheme,
         Some(port) => {
-            let told = request
-                .fields
-                .get("x-forwarded-proto")
-                .and_then(|it| str::from_utf8(it).ok());
-            let sent = request.fields.get("host").filter(|_| route.preserve_host);
-            let sent = sent
-                .and_then(|it| str::from_utf8(it).ok())
-                .map(url::split_port);
-            let is_sent_host = sent.is_some_and(|(host, its)| {
+            let told = request.fields.text("x-forwarded-proto");
+            let sent = request.fields.text("host").filter(|_| route.preserve_host);
+            let is_sent_host = sent.map(url::split_port).is_some_and(|(host, its)| {
                 link.host.eq_ignore_ascii_case(host) && its != Some(port)
             });
             (is_own_host || is_sent_host)

@@ -78,11 +78,7 @@ impl Entry {
     }
 }
 
-/// A path can be as private as the rest of a request that must stay off the disk.
 fn path_to_show(request: &Request) -> Box<str> {
-    let path = match request.route.persist {
-        true => request.head.path_for_log(),
-        false => request.route.matcher.path().into(),
-    };
+    let path = request.route.path_to_show(&request.head.target);
     path[..path.floor_char_boundary(LONGEST_PATH)].into()
 }
