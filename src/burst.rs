@@ -1,4 +1,4 @@
-//! A TCP socket whose small reads and writes are made in bursts.
+//! A socket whose small reads and writes are made in bursts.
 //!
 //! A system call runs a long stretch of the kernel, which pushes the proxy's own code out of the
 //! processor's caches, and a write may have to wake the peer. So a small write is only noted, and made
@@ -63,6 +63,15 @@ struct Early {
 }
 
 struct OnReadable(Weak<Mutex<Inner>>);
+
+/// Hands a connected, non-blocking socket to this thread's runtime. A Unix socket becomes a `TcpStream` too, which only
+/// reads and writes its descriptor, so that no read or write has to ask which kind it has.
+pub fn register(socket: socket2::Socket, is_tcp: bool) -> io::Result<TcpStream> {
+    if is_tcp {
+        socket.set_tcp_nodelay(true)?;
+    }
+    TcpStream::from_std(socket.into())
+}
 
 /// Reads at most [`SMALL_READ`] bytes, into a buffer of just their size. It is empty at the end of input.
 pub fn poll_read_small(

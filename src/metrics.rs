@@ -12,7 +12,7 @@ use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
 };
 
-use crate::job::{JobState, Source};
+use crate::job::{JobState, Setback, Source};
 
 /// In seconds, from a quick request to the default `queue_timeout`.
 pub const BUCKETS: [f64; 16] = [
@@ -32,6 +32,7 @@ pub struct Metrics {
     routes: ArcSwap<HashMap<Box<str>, Arc<RouteMetrics>>>,
     jobs: IntCounterVec,
     passed: IntCounterVec,
+    requeued: IntCounterVec,
     saved: IntCounterVec,
     upstream_time: HistogramVec,
     queue_time: HistogramVec,
@@ -156,6 +157,11 @@ impl Metrics {
                 "Requests sent on with no job.",
                 &["route"],
             ),
+            requeued: counters(
+                "longhold_requeued_total",
+                "Attempts after which a job went back to its queue.",
+                &["route", "cause"],
+            ),
             saved: counters(
                 "longhold_calls_saved_total",
                 "Requests that were answered from another's call.",
@@ -184,6 +190,9 @@ impl Metrics {
     /// Shows a route's series from zero, so that their first rise is seen.
     pub fn add_route(&self, route: &str) {
         self.on(route, |_| ());
+        for cause in Setback::NAMES {
+            self.requeued.with_label_values(&[route, cause]);
+        }
     }
 
     pub fn add_error(&self, code: &str) {
@@ -207,6 +216,12 @@ impl Metrics {
             it.queue_time.observe(queued.as_secs_f64());
             upstream.inspect(|time| it.upstream_time.observe(time.as_secs_f64()));
         });
+    }
+
+    pub fn job_requeued(&self, route: &str, setback: Setback) {
+        self.requeued
+            .with_label_values(&[route, setback.name()])
+            .inc();
     }
 
     pub fn passed(&self, route: &str) {

@@ -41,7 +41,7 @@ pub fn arrive(sent: &HeaderMap, version: Version) -> Arrival {
         head: Head::of(&head),
         body: Default::default(),
         known_digest: Default::default(),
-        caller: Caller::of(input::PEER.parse().unwrap(), sent, &Default::default()),
+        caller: Caller::of(input::PEER.parse().ok(), sent, &Default::default()),
     }
 }
 

@@ -40,7 +40,10 @@ pub fn forwarding(data: &[u8]) {
 fn a_client_cannot_choose_its_address(sent: &HeaderMap) {
     let trusted = &CONFIG.forwarding;
     let client = CLIENT.to_ipv6_mapped().octets();
-    assert_eq!(Caller::of(CLIENT.into(), sent, trusted).address, client);
+    assert_eq!(
+        Caller::of(Some(CLIENT.into()), sent, trusted).address,
+        client
+    );
 
     // A gateway either adds a header or extends the one that it got.
     let claimed: Vec<_> = headers::values(sent, X_FORWARDED_FOR).collect();
@@ -49,7 +52,7 @@ fn a_client_cannot_choose_its_address(sent: &HeaderMap) {
     let (mut one, mut other) = (sent.clone(), sent.clone());
     one.append(X_FORWARDED_FOR, added.parse().unwrap());
     other.insert(X_FORWARDED_FOR, HeaderValue::try_from(extended).unwrap());
-    let behind_gateway = |headers| Caller::of(PEER.parse().unwrap(), headers, trusted);
+    let behind_gateway = |headers| Caller::of(PEER.parse().ok(), headers, trusted);
     assert_eq!(
         [&one, &other].map(|it| behind_gateway(it).address),
         [client; 2]
@@ -69,7 +72,7 @@ fn nor_can_it_through_forwarded(claimed: &[u8]) {
     let added = format!(r#", for="{CLIENT}:80";host="a,b", for=10.1.1.1"#);
     if let Some(value) = input::value(&[input::line(claimed).0, added.as_bytes()].concat()) {
         let headers = HeaderMap::from_iter([(FORWARDED, value)]);
-        let caller = Caller::of(PEER.parse().unwrap(), &headers, &forwarding);
+        let caller = Caller::of(PEER.parse().ok(), &headers, &forwarding);
         assert_eq!(caller.address, CLIENT.to_ipv6_mapped().octets());
     }
 }

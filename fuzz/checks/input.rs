@@ -103,7 +103,7 @@ pub fn target(text: &[u8]) -> Option<Uri> {
 
 /// The request as the upstream gets it.
 pub fn forwarded(mut head: Parts) -> Parts {
-    forward::rewrite(&mut head, &Peer::new(PEER.parse().unwrap()), &CONFIG).to_parts()
+    forward::rewrite(&mut head, &Peer::new(PEER.parse().ok()), &CONFIG).to_parts()
 }
 
 pub fn chain(route: &Arc<Route>, target: &Uri) -> Chain {

@@ -2,9 +2,9 @@
 std = 'lua51'
 read_globals = {
   'redis', 'cmsgpack', 'KEYS', 'ARGV', 'prefix', 'old_prefix', 'call', 'header', 'me', 'now', 'CHUNK', 'format',
-  'format_key', 'text', 'tend_by', 'read_hash', 'counters', 'save_counters',
+  'format_key', 'text', 'tend_by', 'read_hash', 'counters', 'add_to', 'save_counters',
 }
-globals = { 'reads', 'writes', 'reply', 'totals', 'nodes', 'records', 'queue', 'loss', 'membership' }
+globals = { 'reads', 'writes', 'reply', 'totals', 'nodes', 'records', 'waiting', 'queue', 'loss', 'membership' }
 
 -- Its names are set and used in the later files.
 files['**/context.lua'] = { ignore = { '211', '221', '241' } }

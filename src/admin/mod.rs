@@ -1,9 +1,10 @@
-//! The admin listener's routes: health, metrics, the dashboard and jobs. No response holds a
+//! The admin listener's routes: health, metrics, the dashboard, routes and jobs. No response holds a
 //! client's id.
 
 mod guard;
 mod jobs;
 mod overview;
+mod routes;
 mod scrape;
 mod trend;
 
@@ -68,6 +69,15 @@ pub fn start(engine: Arc<Engine>, config: Arc<Live>) -> Router {
         .route(
             "/jobs/{number}/cancel",
             post(jobs::cancel).fallback(only("POST")),
+        )
+        .route("/routes", get(routes::list))
+        .route(
+            "/routes/{name}/pause",
+            post(routes::pause).fallback(only("POST")),
+        )
+        .route(
+            "/routes/{name}/resume",
+            post(routes::resume).fallback(only("POST")),
         )
         .method_not_allowed_fallback(only("GET, HEAD"))
         .fallback(async || Problem::NoRoute)

@@ -5,7 +5,7 @@ use axum::extract::{Query, State};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::AdminState;
+use super::{AdminState, routes};
 use crate::job::{Load, Medium};
 
 #[derive(Deserialize)]
@@ -19,16 +19,22 @@ pub async fn serve(State(admin): AdminState, Query(parameters): Query<Parameters
     let census = engine.store.census(&config).await;
     let route = |(name, load): (&String, &Load)| {
         let totals = engine.metrics.totals(name);
-        json!({
-            "name": name,
-            "queued": load.queued,
-            "running": load.running,
-            "completed": totals.completed,
-            "failed": totals.failed,
-            "cancelled": totals.cancelled,
-            "passed": totals.passed,
-            "saved": totals.saved,
-        })
+        let mut route = routes::describe(&config, &census, name, *load);
+        for (key, count) in [
+            ("completed", totals.completed),
+            ("failed", totals.failed),
+            ("cancelled", totals.cancelled),
+            ("passed", totals.passed),
+            ("saved", totals.saved),
+        ] {
+            route[key] = count.into();
+        }
+        route["explanation"] = census
+            .queue_reasons
+            .get(name)
+            .map(|it| it.explanation())
+            .into();
+        route
     };
     let points = admin.trend.lock().plot(&admin, parameters.route.as_deref());
     Json(json!({
@@ -39,6 +45,7 @@ pub async fn serve(State(admin): AdminState, Query(parameters): Query<Parameters
         "connections": engine.metrics.connections.get(),
         "memory": { "used": engine.budget.used(Medium::Memory), "limit": config.limits.memory },
         "routes": Vec::from_iter(census.routes.iter().map(route)),
+        "servers": routes::servers(&admin, &config),
         "uncollected": census.uncollected,
         "trend": points,
     }))

@@ -6,8 +6,9 @@ use http::header::CONTENT_TYPE;
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
 
 use super::AdminState;
-use crate::job::Medium;
+use crate::job::{Medium, QueueReason};
 use crate::metrics::register;
+use crate::upstream::Health;
 
 pub async fn serve(State(admin): AdminState) -> impl IntoResponse {
     let (engine, config) = (&admin.engine, admin.config.load_full());
@@ -27,9 +28,28 @@ pub async fn serve(State(admin): AdminState) -> impl IntoResponse {
         "Calls that hold a slot.",
         &["route"],
     );
+    let paused = gauges(
+        "longhold_route_paused",
+        "Whether a route is paused.",
+        &["route"],
+    );
+    let help = "1 for the reason why a route's jobs are queued.";
+    let reasons = gauges("longhold_queue_reason", help, &["route", "reason"]);
     for (route, load) in &census.routes {
+        (paused.with_label_values(&[route])).set(census.paused.contains(&**route).into());
+        for reason in QueueReason::OF_QUEUES {
+            let holds = census.queue_reasons.get(route) == Some(&reason);
+            (reasons.with_label_values(&[route, reason.name()])).set(holds.into());
+        }
         queued.with_label_values(&[route]).set(load.queued as i64);
         running.with_label_values(&[route]).set(load.running as i64);
+    }
+
+    let help = "Whether this process finds a server up.";
+    let servers = gauges("longhold_server_up", help, &["upstream", "server"]);
+    for it in engine.health(&config) {
+        let is_up = matches!(it.health, Health::Up | Health::Suspect);
+        (servers.with_label_values(&[&it.upstream, &it.server])).set(is_up.into());
     }
 
     let help = "Results that wait for a client with an id.";

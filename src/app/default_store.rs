@@ -3,17 +3,16 @@
 use std::error::Error;
 use std::fmt::Display;
 use std::fs::DirBuilder;
-use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
-use crate::config::StateFolder;
+use crate::config::{Listen, StateFolder};
 use crate::store::sqlite::{Journal, StoreError};
 
 /// `address` is the socket's own, not `listen`: no two servers can have the same, even with port 0
 /// or a socket that was passed in.
 pub fn open(
-    address: SocketAddr,
+    address: &Listen,
     start: impl FnOnce(&Path) -> Result<Journal, StoreError>,
 ) -> Result<Journal, Box<dyn Error>> {
     let folder = StateFolder::from_env().map_err(with_alternatives)?;

@@ -5,8 +5,9 @@ mod reload;
 mod shutdown;
 
 use std::error::Error;
+use std::fmt::Display;
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use reload::ConfigSource;
 
 use crate::admin;
-use crate::config::{Config, Live, StoreKind};
+use crate::config::{Admin, Config, Listen, Live, StoreKind};
 use crate::engine::Engine;
 use crate::front::Front;
 use crate::message::Budget;
@@ -32,12 +33,12 @@ const FILE_TOO_LARGE: SignalKind = SignalKind::from_raw(25);
 
 /// The sockets, which are bound before anything else is begun.
 pub struct App {
-    public: Listener,
-    admin: Option<Listener>,
+    public: Bound<server::Listener>,
+    admin: Option<Bound<TcpListener>>,
 }
 
-struct Listener {
-    socket: TcpListener,
+struct Bound<S> {
+    socket: S,
     url: String,
 }
 
@@ -64,11 +65,16 @@ pub fn open_history(
 
 impl App {
     pub fn bind(config: &Config) -> io::Result<App> {
-        let scheme = config.tls.as_ref().map_or("http", |_| "https");
-        let admin = |it: &crate::config::Admin| Listener::bind("http", it.listen, server::listen);
+        let socket = server::Listener::inherit_or_bind(&config.listen);
+        let socket = socket.map_err(|cause| cannot_listen(&config.listen, &cause))?;
+        let url = match (socket.address()?, &config.tls) {
+            (Listen::Tcp(address), Some(_)) => format!("https://{address}"),
+            (Listen::Tcp(address), None) => format!("http://{address}"),
+            (file, _) => file.to_string(),
+        };
         Ok(App {
-            public: Listener::bind(scheme, config.listen, server::inherit_or_listen)?,
-            admin: config.admin.as_ref().map(admin).transpose()?,
+            public: Bound { socket, url },
+            admin: config.admin.as_ref().map(bind_admin).transpose()?,
         })
     }
 
@@ -95,9 +101,9 @@ impl App {
         let reloads = source.map(ConfigSource::listen).transpose()?;
         drop(signal(FILE_TOO_LARGE)?);
 
-        let (parts, journal) = Parts::start(&config, self.public.socket.local_addr()?).await?;
+        let (parts, journal) = Parts::start(&config, &self.public.socket.address()?).await?;
         reloads.map(|it| tokio::spawn(it.apply_to(parts.clone())));
-        if let Some(Listener { socket, url }) = self.admin {
+        if let Some(Bound { socket, url }) = self.admin {
             server::admin::spawn(
                 socket,
                 admin::start(parts.engine.clone(), parts.config.clone()),
@@ -120,24 +126,21 @@ impl App {
     }
 }
 
-impl Listener {
-    fn bind(
-        scheme: &str,
-        address: SocketAddr,
-        listen: fn(SocketAddr) -> io::Result<TcpListener>,
-    ) -> io::Result<Listener> {
-        let socket = listen(address).map_err(|cause| {
-            io::Error::new(cause.kind(), format!("cannot listen on {address}: {cause}"))
-        })?;
-        let url = format!("{scheme}://{}", socket.local_addr()?);
-        Ok(Listener { socket, url })
-    }
+fn bind_admin(admin: &Admin) -> io::Result<Bound<TcpListener>> {
+    let socket = server::listen_on_port(admin.listen);
+    let socket = socket.map_err(|cause| cannot_listen(&admin.listen, &cause))?;
+    let url = format!("http://{}", socket.local_addr()?);
+    Ok(Bound { socket, url })
+}
+
+fn cannot_listen(address: &impl Display, cause: &io::Error) -> io::Error {
+    io::Error::new(cause.kind(), format!("cannot listen on {address}: {cause}"))
 }
 
 impl Parts {
     async fn start(
         config: &Arc<Config>,
-        address: SocketAddr,
+        address: &Listen,
     ) -> Result<(Parts, Option<Journal>), Box<dyn Error>> {
         let files = rlimit::increase_nofile_limit(u64::MAX)?;
         let budget = &Budget::new(config.limits.memory_for_jobs(), config.limits.disk);

@@ -4,6 +4,8 @@ mod check;
 mod demo;
 mod jobs;
 mod logging;
+mod pause;
+mod remote;
 mod table;
 
 use std::error::Error;
@@ -39,11 +41,15 @@ enum Command {
         #[arg(long, env = "LONGHOLD_LISTEN", value_name = "ADDR")]
         listen: Option<String>,
     },
-    /// Validate the settings, and print what they mean for the gateway and for each known client
+    /// Validate the settings, try each server, and print what they mean for the gateway and for each known client
     Check(Settings),
     /// List, show, export or cancel jobs
     #[command(subcommand)]
     Jobs(jobs::Command),
+    /// Make a route queue its requests without sending them, through the admin listener
+    Pause(pause::RouteChoice),
+    /// Let a paused route's queue move again
+    Resume(pause::RouteChoice),
     /// Print a script that completes these commands in a shell
     Completions {
         #[arg(ignore_case = true)]
@@ -66,10 +72,10 @@ pub struct Location {
 struct Settings {
     #[command(flatten)]
     location: Location,
-    /// The slow API, such as http://127.0.0.1:9000
+    /// The slow API, such as http://127.0.0.1:9000 or unix:PATH
     #[arg(long, value_name = "URL")]
     upstream: Option<String>,
-    /// The address to listen on [default: 127.0.0.1:8080]
+    /// The address to listen on, or unix:PATH [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
     /// How long each request waits before it is redirected [default: 25s]
@@ -115,6 +121,12 @@ fn execute(command: Command, level: LogLevel) -> Result<(), Box<dyn Error>> {
         }
         Command::Demo { listen } => demo::run(listen, level),
         Command::Jobs(command) => jobs::run(command).map_err(|error| error as _),
+        Command::Pause(route) => Ok(print(
+            pause::run(route, "pause").map_err(|it| it as Box<dyn Error>)?,
+        )?),
+        Command::Resume(route) => Ok(print(
+            pause::run(route, "resume").map_err(|it| it as Box<dyn Error>)?,
+        )?),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "longhold", &mut script);

@@ -1,9 +1,16 @@
 //! Where the SQLite file is when no `store` is named: in the state folder, one for each address.
 
-use std::net::SocketAddr;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+
+use super::Listen;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+const UNIX: &str = "unix";
 const PREFIX: &str = "jobs-";
 const SUFFIX: &str = ".db";
 
@@ -35,14 +42,19 @@ impl StateFolder {
     }
 
     /// The name has no colon or bracket, since shells and `scp` give those a meaning.
-    pub fn file_for(&self, address: SocketAddr) -> PathBuf {
-        let address = address.to_string().replace(['[', ']'], "");
-        let address = address.replace(':', "_");
+    pub fn file_for(&self, address: &Listen) -> PathBuf {
+        let address = match address {
+            Listen::Tcp(it) => it.to_string().replace(['[', ']'], "").replace(':', "_"),
+            Listen::Unix(it) => format!(
+                "{UNIX}{}",
+                percent_encode(it.as_os_str().as_bytes(), ESCAPED)
+            ),
+        };
         self.0.join(format!("{PREFIX}{address}{SUFFIX}"))
     }
 
     /// The addresses that have a file here, in order.
-    pub fn addresses(&self) -> io::Result<Vec<SocketAddr>> {
+    pub fn addresses(&self) -> io::Result<Vec<Listen>> {
         let entries = match fs::read_dir(&self.0) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries?,
@@ -56,13 +68,18 @@ impl StateFolder {
     }
 }
 
-fn address_in(file_name: &str) -> Option<SocketAddr> {
+fn address_in(file_name: &str) -> Option<Listen> {
     let address = file_name.strip_prefix(PREFIX)?.strip_suffix(SUFFIX)?;
-    let (host, port) = address.rsplit_once('_')?;
-    match host.contains('_') {
-        true => format!("[{}]:{port}", host.replace('_', ":")).parse().ok(),
-        false => format!("{host}:{port}").parse().ok(),
+    if let Some(path) = address.strip_prefix(UNIX) {
+        let path = Vec::from_iter(percent_decode_str(path));
+        return Some(Listen::Unix(OsStr::from_bytes(&path).into()));
     }
+    let (host, port) = address.rsplit_once('_')?;
+    let address = match host.contains('_') {
+        true => format!("[{}]:{port}", host.replace('_', ":")),
+        false => format!("{host}:{port}"),
+    };
+    address.parse().ok().map(Listen::Tcp)
 }
 
 #[cfg(test)]
@@ -77,10 +94,12 @@ mod tests {
             ("[::1]:80", "jobs-__1_80.db"),
             ("[::1:80]:80", "jobs-__1_80_80.db"),
             ("[fe80::1%2]:80", "jobs-fe80__1%2_80.db"),
+            ("/run/a_b.sock", "jobs-unix%2Frun%2Fa_b.sock.db"),
         ] {
-            let address = address.parse().unwrap();
+            let address =
+                (address.parse().map(Listen::Tcp)).unwrap_or(Listen::Unix(address.into()));
             let folder = StateFolder(PathBuf::new());
-            assert_eq!(folder.file_for(address), Path::new(name));
+            assert_eq!(folder.file_for(&address), Path::new(name));
             assert_eq!(address_in(name), Some(address));
         }
     }

@@ -4,6 +4,8 @@ use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
+use super::lookalikes;
+
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 pub enum Value {
@@ -47,8 +49,15 @@ pub fn parse(file: &Path) -> Result<Value, String> {
     let breaks: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
     let line_of = |offset: usize| breaks.partition_point(|at| *at < offset) + 1;
     let table = DeTable::parse(&text).map_err(|error| {
-        let line = line_of(error.span().map_or(0, |span| span.start));
-        format!("{name}:{line}: not valid TOML: {}", error.message())
+        let start = error.span().map_or(0, |span| span.start);
+        let (line, message) = (line_of(start), error.message());
+        // The parser may blame a token before or after the character. One in a comment is harmless.
+        let before = text[..start].rsplit('\n').next().unwrap_or_default();
+        let after = text[start..].split(['\n', '#']).next().unwrap_or_default();
+        match lookalikes::describe_first(after).or_else(|| lookalikes::describe_first(before)) {
+            Some(found) => format!("{name}:{line}: not valid TOML: this line has {found}"),
+            None => format!("{name}:{line}: not valid TOML: {message}"),
+        }
     })?;
     Ok(convert(&DeValue::Table(table.into_inner()), &line_of))
 }

@@ -37,6 +37,11 @@ impl Forwarding {
         self.trusted_proxies.iter().any(|it| it.contains(&address))
     }
 
+    /// A peer on a Unix socket has no address. The socket's permissions have let it in.
+    pub fn trusts_peer(&self, peer: Option<IpAddr>) -> bool {
+        peer.is_none_or(|it| self.trusts(it))
+    }
+
     pub fn reads_forwarded(&self) -> bool {
         self.header == Some(ForwardedHeader::Forwarded)
     }

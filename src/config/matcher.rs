@@ -9,8 +9,8 @@ use http::uri::Authority;
 use http::{HeaderName, HeaderValue, Method};
 
 use super::file::Value;
-use super::source::Section;
-use super::values;
+use super::source::{Section, variable_in};
+use super::{Secret, values};
 use crate::message::{escape, url};
 
 /// The default matches every request.
@@ -20,7 +20,13 @@ pub struct Matcher {
     path: String,
     host: Option<Authority>,
     methods: Option<Vec<Method>>,
-    headers: Vec<(HeaderName, String)>,
+    headers: Vec<(HeaderName, Wanted)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Wanted {
+    Plain(String),
+    Secret(Secret),
 }
 
 impl Matcher {
@@ -34,7 +40,12 @@ impl Matcher {
             path: section.get("path", path_prefix).unwrap_or_default(),
             host: section.get("host", host),
             methods,
-            headers: section.get("headers", headers).unwrap_or_default(),
+            headers: section.headers("headers", r#"{ SOAPAction = "GetReport" }"#, |_, value| {
+                match value.text_if_any().and_then(variable_in) {
+                    Some(_) => Secret::parse(section, value).map(Wanted::Secret),
+                    None => values::name(value).map(Wanted::Plain),
+                }
+            }),
         }
     }
 
@@ -54,14 +65,24 @@ impl Matcher {
     }
 
     pub fn matches(&self, request: &Parts, path: &str) -> bool {
-        let has_header = |(name, wanted): &(HeaderName, String)| {
+        let has_header = |(name, wanted): &(HeaderName, Wanted)| {
             let mut values = request.headers.get_all(name).iter();
-            values.any(|value| unquoted(value.as_bytes()) == unquoted(wanted.as_bytes()))
+            values.any(|value| wanted.is(value.as_bytes()))
         };
         self.covers_path(path)
             && (self.methods.as_ref()).is_none_or(|methods| methods.contains(&request.method))
             && (self.host.as_ref()).is_none_or(|host| is_host(host, request.headers.get(HOST)))
             && self.headers.iter().all(has_header)
+    }
+
+    /// The headers whose values come from the environment.
+    pub fn secrets(&self) -> impl Iterator<Item = (&HeaderName, &Secret)> {
+        self.headers
+            .iter()
+            .filter_map(|(name, wanted)| match wanted {
+                Wanted::Secret(secret) => Some((name, secret)),
+                Wanted::Plain(_) => None,
+            })
     }
 
     /// Whether every request that matches `later` matches this as well.
@@ -79,6 +100,27 @@ impl Matcher {
     fn covers_path(&self, path: &str) -> bool {
         let rest = path.strip_prefix(&self.path);
         self.path.is_empty() || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+}
+
+impl Wanted {
+    fn is(&self, value: &[u8]) -> bool {
+        match self {
+            Wanted::Plain(wanted) => unquoted(value) == unquoted(wanted.as_bytes()),
+            // Digests compare in constant time.
+            Wanted::Secret(it) => {
+                blake3::hash(unquoted(value)) == blake3::hash(unquoted(it.reveal()))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Wanted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Wanted::Plain(value) => f.write_str(value),
+            Wanted::Secret(it) => write!(f, "env:{}", it.variable.as_deref().unwrap_or_default()),
+        }
     }
 }
 
@@ -149,17 +191,6 @@ fn host(value: &Value) -> Result<Authority, String> {
     value.parsed(r#"one host name, such as "api.example.com""#, |text| {
         text.parse().ok().filter(|_| !text.contains(['*', '@']))
     })
-}
-
-fn headers(value: &Value) -> Result<Vec<(HeaderName, String)>, String> {
-    let wanted = r#"a table such as { SOAPAction = "GetReport" }"#;
-    let entries = value.entries().ok_or_else(|| value.is_not(wanted))?;
-    let header = |entry: &super::file::Entry| {
-        let name = values::header_name(&entry.key);
-        let name = name.ok_or(format!("has {:?}, which is no header name", entry.key))?;
-        Ok((name, values::name(&entry.value)?))
-    };
-    entries.iter().map(header).collect()
 }
 
 #[cfg(test)]

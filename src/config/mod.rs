@@ -5,24 +5,29 @@ mod batch;
 mod callback;
 mod client;
 mod default_store;
+mod edits;
 mod file;
 mod forwarding;
 mod limits;
+mod listen;
+mod lookalikes;
 mod matcher;
 mod redis;
 #[cfg(test)]
 mod reference;
 mod reload;
+mod retry;
 mod route;
 mod route_ids;
 mod routes;
+mod secret;
+mod server;
 mod source;
 mod storage;
 mod tls;
 mod upstream;
 mod values;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,12 +40,17 @@ pub use batch::Batch;
 pub use callback::{Callback, Place, Vendor};
 pub use client::{Client, Profile, RedirectBudget};
 pub use default_store::StateFolder;
+pub use edits::Edits;
 pub use forwarding::{ForwardedHeader, Forwarding};
 pub use limits::Limits;
+pub use listen::Listen;
 pub use matcher::normal_path;
 pub use redis::{ConcurrencyScope, Redis};
 pub use reload::Live;
+pub use retry::Retry;
 pub use route::{HopUrl, IdentityPart, Mode, Route};
+pub use secret::Secret;
+pub use server::Server;
 pub use source::{ConfigError, Overrides};
 pub use storage::{Storage, StoreKind};
 pub use upstream::Upstream;
@@ -49,11 +59,9 @@ pub use values::{PublicPrefix, parse_time};
 use route_ids::RetiredRoute;
 use source::{Reader, Section};
 
-pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
-
 #[derive(Debug)]
 pub struct Config {
-    pub listen: SocketAddr,
+    pub listen: Listen,
     pub threads: usize,
     pub pending_path: String,
     pub header_case: HeaderCase,
@@ -114,12 +122,11 @@ impl Config {
         file: Option<&Path>,
         overrides: &Overrides,
         needs_admin: impl FnOnce(&Storage) -> bool,
-    ) -> Result<(Storage, Option<SocketAddr>, Option<Admin>), ConfigError> {
+    ) -> Result<(Storage, Option<Listen>, Option<Admin>), ConfigError> {
         let reader = Reader::open(file, overrides)?;
         let storage = Storage::read(&reader.top());
         let admin = needs_admin(&storage).then(|| Admin::read(&reader.top()));
-        let listen = (storage.store == StoreKind::Default)
-            .then(|| reader.top().get("listen", values::address));
+        let listen = (storage.store == StoreKind::Default).then(|| Listen::read(&reader.top()));
         (reader.finish()).map(|_| (storage, listen.flatten(), admin.flatten()))
     }
 
@@ -146,7 +153,7 @@ impl Config {
             Arc::make_mut(route).forwarding = forwarding.clone();
         }
         let mut config = Config {
-            listen: top.get("listen", values::address).unwrap_or(DEFAULT_LISTEN),
+            listen: Listen::read(top).unwrap_or(Listen::DEFAULT),
             threads: top.get("threads", values::threads).unwrap_or(0),
             pending_path,
             header_case: top
@@ -178,8 +185,8 @@ impl Config {
                          applies only to what does not have to wait there";
             top.warn("header_case", cause);
         }
-        if let Some(admin) = &config.admin {
-            admin.check_port_differs(config.listen, top);
+        if let (Some(admin), Listen::Tcp(public)) = (&config.admin, &config.listen) {
+            admin.check_port_differs(*public, top);
         }
         top.reject_unknown_keys();
         config.identify_routes();

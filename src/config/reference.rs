@@ -11,6 +11,9 @@ const EXAMPLE: &str = include_str!("../../config/longhold.toml");
 /// Has every table, so that every key is asked for and has an effect.
 const EVERY_TABLE: &str = "upstream = 'http://a'
     store = 'redis://a'
+    [retry]
+    [upstreams.NAME]
+    servers = ['http://a']
     [limits]
     [admin]
     [batch]

@@ -11,7 +11,7 @@ use humantime::format_duration;
 use super::file::Value;
 use super::matcher::Matcher;
 use super::source::Section;
-use super::{Callback, Forwarding, PublicPrefix, Upstream, Vendor, values};
+use super::{Callback, Edits, Forwarding, PublicPrefix, Retry, Upstream, Vendor, values};
 use crate::job::{RouteId, RouteLimits, Work};
 use crate::message::url;
 
@@ -26,6 +26,8 @@ pub struct Route {
     pub is_batch: bool,
     pub upstream: Upstream,
     pub preserve_host: bool,
+    pub edits: Edits,
+    pub retry: Option<Retry>,
     pub mode: Mode,
     pub hold: Duration,
     pub first_hold: Duration,
@@ -44,6 +46,10 @@ pub struct Route {
     pub concurrency: Option<usize>,
     pub max_queue: usize,
     pub queue_timeout: Duration,
+    /// The parts of a request that say whose it is. This is empty if only other routes of the upstream
+    /// have tenants, so that the route takes its turn as one.
+    pub tenant: Option<Vec<IdentityPart>>,
+    pub tenant_max_queue: Option<usize>,
     pub coalesce_methods: Vec<Method>,
     pub identity: Option<Vec<IdentityPart>>,
     pub ignore_query: Vec<String>,
@@ -89,6 +95,8 @@ const MODES: [(&str, Mode); 4] = [
     ("block", Mode::Block),
     ("pass", Mode::Pass),
 ];
+pub(super) const NEEDS_TENANT: &str =
+    r#"`tenant_max_queue` needs `tenant`, such as "header:X-Tenant""#;
 const HOP_URLS: [(&str, HopUrl); 2] = [("pending", HopUrl::Pending), ("same", HopUrl::Same)];
 
 impl Mode {
@@ -180,13 +188,16 @@ impl Route {
         let hold = (section.get("hold", values::nonzero_time))
             .or(gateway_timeout.map(|timeout| timeout * 5 / 6))
             .unwrap_or(Duration::from_secs(25));
-        let is_https = upstream.as_ref().is_some_and(|it| it.is_https);
+        let is_https = upstream.as_ref().is_some_and(Upstream::has_https);
         let identity = section.list("identity", identity_part);
+        let tenant = section.get("tenant", tenant);
         let ignore_query = (section.list("ignore_query", values::name)).unwrap_or_default();
         let route = Route {
             id: RouteId::default(),
             limits: Arc::default(),
             name,
+            edits: Edits::read(section, &matcher),
+            retry: Retry::read(section),
             matcher,
             is_batch: false,
             respond_async: flag("respond_async", true),
@@ -207,6 +218,9 @@ impl Route {
             concurrency: None,
             max_queue: section.get("max_queue", values::count).unwrap_or(10_000),
             queue_timeout: time("queue_timeout", 60 * 60),
+            tenant_max_queue: (section.get("tenant_max_queue", values::count))
+                .filter(|_| tenant.is_some()),
+            tenant,
             coalesce_methods: (section.list("coalesce_methods", values::method))
                 .unwrap_or(vec![Method::GET, Method::HEAD]),
             sharing_rules: sharing_rules(identity.as_deref(), &ignore_query),
@@ -248,9 +262,18 @@ impl Route {
             let cause = "`cache_ttl` applies to reads, and `coalesce_methods` names none";
             fault_if_set_on_route(section, "cache_ttl", cause);
         }
+        if self.retry.is_some() && self.coalesce_methods.is_empty() {
+            let cause = "`retry` applies to reads, and `coalesce_methods` names none";
+            fault_if_set_on_route(section, "retry", cause);
+        }
+        if !section.has("tenant") {
+            fault_if_set_on_route(section, "tenant_max_queue", NEEDS_TENANT);
+        }
         if self.mode == Mode::Pass {
             for (key, is_set) in [
                 ("idempotency", self.idempotency),
+                ("retry", self.retry.is_some()),
+                ("tenant", self.tenant.is_some()),
                 ("cache_ttl", !self.cache_ttl.is_zero()),
             ] {
                 if is_set {
@@ -264,7 +287,7 @@ impl Route {
 /// Reports a fault only if the route sets `key` itself. An inherited value that does not suit the
 /// route is ignored.
 fn fault_if_set_on_route(section: &Section, key: &str, cause: &str) {
-    if section.is_route() && section.has_own(key) {
+    if section.inherits() && section.has_own(key) {
         section.fault(key, cause);
     }
 }
@@ -283,8 +306,27 @@ fn sharing_rules(identity: Option<&[IdentityPart]>, ignore_query: &[String]) -> 
     .into()
 }
 
+fn tenant(value: &Value) -> Result<Vec<IdentityPart>, String> {
+    let part = |it: &Value| {
+        request_part(
+            it,
+            r#""header:NAME", "cookie:NAME" or "address", or a list of those"#,
+        )
+    };
+    match value {
+        Value::List(_) | Value::Typed(_) => value.items(part),
+        _ => Ok(vec![part(value)?]),
+    }
+}
+
 fn identity_part(value: &Value) -> Result<IdentityPart, String> {
-    let wanted = r#"a list of "header:NAME", "cookie:NAME" or "address""#;
+    request_part(
+        value,
+        r#"a list of "header:NAME", "cookie:NAME" or "address""#,
+    )
+}
+
+fn request_part(value: &Value, wanted: &str) -> Result<IdentityPart, String> {
     value.parsed(wanted, |text| {
         let (kind, name) = text.split_once(':').unwrap_or((text, ""));
         let token = values::header_name(name);

@@ -49,11 +49,14 @@ impl Config {
     pub(super) fn identify_routes(&mut self) {
         for route in &mut self.routes {
             let (id, route) = (route_id(route, &self.storage.store), Arc::make_mut(route));
-            let origin = (!route.is_batch).then_some(&route.upstream.origin);
             route.id = id;
             route.limits = Arc::new(RouteLimits {
                 route: id,
-                upstream: UpstreamId(origin.map_or(id.0, |it| digest(&json!(it)))),
+                upstream: if route.is_batch {
+                    UpstreamId(id.0)
+                } else {
+                    route.upstream.id()
+                },
                 concurrency: route.concurrency.unwrap_or(self.concurrency),
                 upstream_concurrency: self.concurrency,
                 max_queue: route.max_queue,
@@ -100,6 +103,20 @@ impl Config {
             .iter()
             .filter(|it| it.may_have_jobs() && !is_back(&it.route));
         self.retired.extend(older.cloned().collect::<Vec<_>>());
+        // A retired route's jobs go to the servers that its named upstream has now.
+        for old in self
+            .retired
+            .iter_mut()
+            .filter(|it| it.route.upstream.name.is_some())
+        {
+            if let Some(new) = self
+                .routes
+                .iter()
+                .find(|it| it.upstream.name == old.route.upstream.name)
+            {
+                Arc::make_mut(&mut old.route).upstream = new.upstream.clone();
+            }
+        }
     }
 }
 
@@ -131,7 +148,7 @@ fn route_id(route: &Route, store: &StoreKind) -> RouteId {
     }))
 }
 
-fn digest(parts: &Value) -> u64 {
+pub(super) fn digest(parts: &Value) -> u64 {
     let hash = blake3::hash(parts.to_string().as_bytes());
     u64::from_be_bytes(std::array::from_fn(|at| hash.as_bytes()[at]))
 }

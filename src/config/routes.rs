@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::matcher::Matcher;
-use super::route::needs_jobs;
+use super::route::{NEEDS_TENANT, needs_jobs};
 use super::source::Section;
 use super::{Callback, Mode, Route, Upstream, values};
 
@@ -16,11 +16,20 @@ pub(super) fn read_all(
     hook_url: Option<String>,
     is_store_shared: bool,
 ) -> Vec<Arc<Route>> {
-    let check_persist = |section: &Section, route: &Route| {
+    let check = |section: &Section, route: &Route| {
         if is_store_shared && !route.persist {
             section.fault("persist", NEEDS_PERSIST);
         }
+        if route.mode == Mode::Pass && route.upstream.has_limits() {
+            let (name, upstream) = (&route.name, &route.upstream);
+            let cause = format!(
+                "route `{name}` has mode \"pass\" and so no queue: the `rate` and `server_concurrency` of \
+                 [upstreams.{upstream}] do not apply to it"
+            );
+            section.warn("mode", cause);
+        }
     };
+    let named = Upstream::read_named(top);
     let mut routes: Vec<Arc<Route>> = Vec::new();
     let sections = top.tables("route");
     if sections.is_empty() && !top.has("upstream") {
@@ -51,14 +60,18 @@ pub(super) fn read_all(
             section.fault("upstream", cause);
         }
         let callback = Callback::read(&section, top.has("callback_base"));
-        let upstream = Upstream::read(&section);
+        let upstream = Upstream::read(&section, &named);
         if let Some(route) = Route::read(&section, name, matcher, upstream) {
-            check_persist(&section, &route);
+            check(&section, &route);
             if route.mode == Mode::Pass && callback.is_some() {
                 section.fault("callback", needs_jobs("callback"));
             }
             if route.mode == Mode::Pass && concurrency.is_some() {
                 section.fault("concurrency", needs_jobs("concurrency"));
+            }
+            if route.retry.is_some() && callback.is_some() && section.has_own("retry") {
+                let cause = "`retry` cannot work with a callback, whose request is sent only once";
+                section.fault("retry", cause);
             }
             routes.push(Arc::new(Route {
                 concurrency,
@@ -73,9 +86,29 @@ pub(super) fn read_all(
         top,
         "default".into(),
         Matcher::default(),
-        Upstream::read(top),
+        Upstream::read(top, &named),
     );
-    fallback.iter().for_each(|route| check_persist(top, route));
+    fallback.iter().for_each(|route| check(top, route));
     routes.extend(fallback.map(|route| Arc::new(Route { hook_url, ..route })));
+    if top.has("tenant_max_queue")
+        && !top.has("tenant")
+        && routes.iter().all(|it| it.tenant.is_none())
+    {
+        top.fault("tenant_max_queue", NEEDS_TENANT);
+    }
+    share_turns(&mut routes);
     routes
+}
+
+/// Where some route of an upstream has tenants, each of its other routes counts as one tenant. Otherwise
+/// a flood on such a route would go before them all.
+fn share_turns(routes: &mut [Arc<Route>]) {
+    let with_tenants = routes.iter().filter(|it| it.tenant.is_some());
+    let upstreams: Vec<_> = with_tenants.map(|it| it.upstream.id()).collect();
+    for route in routes
+        .iter_mut()
+        .filter(|it| upstreams.contains(&it.upstream.id()))
+    {
+        Arc::make_mut(route).tenant.get_or_insert_default();
+    }
 }

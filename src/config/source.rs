@@ -5,7 +5,13 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use http::HeaderName;
+
 use super::file::{self, Entry, Value};
+use super::values;
+
+/// Keys that an operator may well look for on a route.
+const UPSTREAM_KEYS: [&str; 4] = ["servers", "server_concurrency", "rate", "health_path"];
 
 /// Flags and environment variables, which take precedence over the file.
 #[derive(Clone, Default)]
@@ -143,11 +149,8 @@ impl<'a> Section<'a> {
     /// Takes `env:NAME` from the environment. No error repeats the value.
     pub fn secret(&self, value: &Value) -> Result<String, String> {
         let text = value.text("text").map_err(|_| "must be text, in quotes")?;
-        let secret = match text
-            .split_once(':')
-            .filter(|it| it.0.eq_ignore_ascii_case("env"))
-        {
-            Some((_, name)) => (self.reader.overrides.variables.get(name.trim()))
+        let secret = match variable_in(text) {
+            Some(name) => (self.reader.overrides.variables.get(name))
                 .ok_or(format!("names the variable {name}, which is not set"))?
                 .trim(),
             None => text,
@@ -157,8 +160,50 @@ impl<'a> Section<'a> {
             .ok_or("is empty".into())
     }
 
-    pub fn is_route(&self) -> bool {
+    /// A table of header names and their values. A fault has its own entry's line, and repeats no value.
+    pub fn headers<T>(
+        &self,
+        key: &'static str,
+        example: &str,
+        parse: impl Fn(&HeaderName, &Value) -> Result<T, String>,
+    ) -> Vec<(HeaderName, T)> {
+        let read = |value: &Value| {
+            let entries = value
+                .entries()
+                .ok_or(format!("must be a table such as {example}"))?;
+            let mut headers = Vec::<(HeaderName, T)>::new();
+            for Entry {
+                key: name,
+                line,
+                value,
+            } in entries
+            {
+                let header = match values::header_name(name) {
+                    None => Err("is no header name".into()),
+                    Some(it) if headers.iter().any(|known| known.0 == it) => {
+                        Err("is there twice".into())
+                    }
+                    Some(it) => parse(&it, value).map(|value| (it, value)),
+                };
+                let fault = |cause| format!("in `{key}`, {name:?} {cause}");
+                headers.extend(
+                    header.map_err(|cause| self.reader.fault(&Origin::Line(*line), fault(cause))),
+                );
+            }
+            Ok(headers)
+        };
+        self.get(key, read).unwrap_or_default()
+    }
+
+    /// Whether this is a route or a named upstream, whose defaults are at the top level.
+    pub fn inherits(&self) -> bool {
         self.inherits
+    }
+
+    /// This table if it sets `key` itself, or else the one that it inherits from.
+    pub fn owner_of(&self, key: &str) -> &Section<'a> {
+        let parent = self.parent.filter(|_| self.inherits && !self.has_own(key));
+        parent.unwrap_or(self)
     }
 
     pub fn has_own(&self, key: &str) -> bool {
@@ -178,7 +223,7 @@ impl<'a> Section<'a> {
     pub fn table(&'a self, key: &'static str) -> Section<'a> {
         self.known.borrow_mut().push(key);
         let entry = self.entry(key);
-        let within = if self.is_route() { "route." } else { "" };
+        let within = if self.inherits { "route." } else { "" };
         let mut section = self.child(format!("[{within}{key}]"), entry);
         let prefix = self.variable_prefix.as_ref();
         section.variable_prefix = prefix.map(|it| format!("{it}{}_", key.to_uppercase()));
@@ -196,6 +241,34 @@ impl<'a> Section<'a> {
                 Vec::new()
             }
         }
+    }
+
+    /// Each `[key.NAME]`, with its name.
+    pub fn named_tables(&'a self, key: &'static str) -> Vec<(&'a str, Section<'a>)> {
+        self.known.borrow_mut().push(key);
+        let value = self.entry(key).map(|it| it.value.entries());
+        let is_named = |entry: &Entry| entry.value.entries().is_some();
+        let Some(entries) = value
+            .unwrap_or(Some(&[]))
+            .filter(|it| it.iter().all(is_named))
+        else {
+            self.fault(
+                key,
+                format!("write each of `{key}` under its own [{key}.NAME]"),
+            );
+            return Vec::new();
+        };
+        let table = |(index, entry): (usize, &'a Entry)| {
+            let section = self.child(format!("[{key}.{}]", entry.key.escape_debug()), Some(entry));
+            if entries[..index].iter().any(|it| it.is_named(&entry.key)) {
+                section.fault(
+                    "",
+                    format!("{} is there twice, in another letter case", section.title),
+                );
+            }
+            (&*entry.key, section)
+        };
+        entries.iter().enumerate().map(table).collect()
     }
 
     /// From here on, keys that are not set take their values from the top level.
@@ -232,17 +305,17 @@ impl<'a> Section<'a> {
 
     fn advise(&self, key: &str) -> String {
         if matches!(self.parent, Some(parent) if parent.known.borrow().contains(&key)) {
-            return match self.parent.is_some_and(Section::is_route) {
+            return match self.parent.is_some_and(Section::inherits) {
                 true => format!("it belongs to the route, above {}", self.title),
                 false => "it belongs at the top of the file, above the first table".into(),
             };
         }
-        let known = self.known.borrow();
-        let likeness = |other: &str| strsim::jaro_winkler(key, other);
-        let nearest = known
-            .iter()
-            .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-        format!("the nearest is `{}`", nearest.unwrap_or(&""))
+        if UPSTREAM_KEYS.contains(&key) {
+            return r#"it belongs in an [upstreams.NAME], which a route uses as upstream = "NAME""#
+                .into();
+        }
+        let nearest = nearest(key, self.known.borrow().iter().copied());
+        format!("the nearest is `{}`", nearest.unwrap_or_default())
     }
 
     fn child(&'a self, title: String, entry: Option<&'a Entry>) -> Section<'a> {
@@ -293,4 +366,15 @@ impl<'a> Section<'a> {
         let text = variables.get(&variable).filter(|text| !text.is_empty())?;
         Some((variable, text))
     }
+}
+
+/// The name in `env:NAME`.
+pub fn variable_in(text: &str) -> Option<&str> {
+    let (kind, name) = text.split_once(':')?;
+    kind.eq_ignore_ascii_case("env").then(|| name.trim())
+}
+
+pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let likeness = |other: &str| strsim::jaro_winkler(word, other);
+    known.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }

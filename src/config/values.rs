@@ -1,6 +1,7 @@
 //! Turns written values into typed ones. An error completes a sentence that begins with the key.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -11,6 +12,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::file::{self, Entry, Value};
+use super::lookalikes;
 use super::source::Section;
 
 type Parsed<T> = Result<T, String>;
@@ -45,9 +47,13 @@ impl Value {
     }
 
     pub fn text(&self, wanted: &str) -> Parsed<&str> {
+        (self.text_if_any()).ok_or_else(|| self.is_not(&format!("{wanted}, in quotes")))
+    }
+
+    pub fn text_if_any(&self) -> Option<&str> {
         match self {
-            Value::Text(text) | Value::Typed(text) => Ok(text.trim()),
-            _ => Err(self.is_not(&format!("{wanted}, in quotes"))),
+            Value::Text(text) | Value::Typed(text) => Some(text.trim()),
+            _ => None,
         }
     }
 
@@ -65,7 +71,10 @@ impl Value {
             Value::Table(_) => "a table".into(),
             Value::Other(kind) => (*kind).into(),
         };
-        format!("must be {wanted}, not {found}")
+        match self.text_if_any().and_then(lookalikes::describe_first) {
+            Some(odd) => format!("must be {wanted}, not {found}, which has {odd}"),
+            None => format!("must be {wanted}, not {found}"),
+        }
     }
 }
 
@@ -85,7 +94,7 @@ pub fn boolean(value: &Value) -> Parsed<bool> {
     flag.ok_or_else(|| value.is_not("true or false, without quotes"))
 }
 
-fn number_within(value: &Value, least: u32, most: u32) -> Parsed<usize> {
+pub fn number_within(value: &Value, least: u32, most: u32) -> Parsed<usize> {
     let number = match value {
         Value::Integer(number) => Some(*number),
         Value::Typed(text) => text.trim().parse().ok(),
@@ -169,6 +178,28 @@ pub fn address(value: &Value) -> Parsed<SocketAddr> {
     value.parsed(wanted, |text| {
         text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6)
     })
+}
+
+/// The absolute path in `unix:PATH`, or `None` if the value has another form.
+pub fn socket_path(section: &Section, value: &Value) -> Parsed<Option<PathBuf>> {
+    let parts = value.text_if_any().and_then(|it| it.split_once(':'));
+    let Some((_, path)) = parts.filter(|it| it.0.eq_ignore_ascii_case("unix")) else {
+        return Ok(None);
+    };
+    let path = path.strip_prefix("//").unwrap_or(path).trim();
+    let is_file = !path.is_empty() && !path.ends_with('/') && !path.contains(char::is_control);
+    let path = std::path::absolute(section.resolve(value, path))
+        .ok()
+        .filter(|_| is_file);
+    let path =
+        path.ok_or_else(|| value.is_not(r#"a socket's file, such as "unix:/run/api.sock""#))?;
+    match std::os::unix::net::SocketAddr::from_pathname(&path) {
+        Ok(_) => Ok(Some(path)),
+        Err(_) => Err(format!(
+            "has {}, which is too long for a socket; keep it under 100 bytes",
+            path.display()
+        )),
+    }
 }
 
 pub fn network(value: &Value) -> Parsed<IpNet> {

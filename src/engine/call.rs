@@ -9,11 +9,11 @@ use std::time::Instant;
 
 use futures_util::TryFutureExt;
 
-use super::Engine;
 use super::fetch::{Fetched, fetch};
 use super::timer::Timer;
+use super::{Engine, retry};
 use crate::clock::Moment;
-use crate::job::{Deliverable, Failure, FailureKind};
+use crate::job::{Deliverable, Failure, FailureKind, Setback};
 use crate::message::{Body, Response, ResponseHead};
 use crate::store::{self, Slot};
 
@@ -111,8 +111,18 @@ impl Call {
         let fetching: Fetching = match self.engine.batches.get().filter(|_| request.route.is_batch)
         {
             None => {
+                let Slot {
+                    server, retries, ..
+                } = self.slot;
                 let tokens = self.slot.tokens.clone();
-                Box::pin(fetch(self.engine.clone(), job, request, tokens))
+                Box::pin(fetch(
+                    self.engine.clone(),
+                    job,
+                    request,
+                    tokens,
+                    server,
+                    retries,
+                ))
             }
             Some(batches) => match batches.upgrade() {
                 Some(batches) => Box::pin(
@@ -135,6 +145,9 @@ fn finish(engine: &Engine, slot: Slot, fetched: Result<Fetched, Failure>) {
             let kept = Response::kept(&engine.budget, head, body).map(Arc::new);
             slot.finish(kept.map_err(|no_room| FailureKind::Overloaded.because(no_room)));
         }
-        Err(failure) => slot.finish(Err(failure)),
+        Ok(Fetched::Retry(delay)) => {
+            slot.requeue_or_fail(vec![Setback::Retry(delay)], FailureKind::Broken.into());
+        }
+        Err(failure) => retry::fail(engine, slot, failure),
     }
 }

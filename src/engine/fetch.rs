@@ -1,6 +1,7 @@
 //! Sends a job's request, and keeps the response or hands it to a client as a stream.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, StatusCode};
@@ -10,9 +11,9 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::stream::{Joined, client_body};
-use super::{Engine, WriteInFlight, redirect};
+use super::{Engine, WriteInFlight, redirect, retry};
 use crate::config::Callback;
-use crate::job::{self, Failure, FailureKind, Offer, RETURN_GRACE, StreamReason, Tokens};
+use crate::job::{self, Failure, FailureKind, Offer, RETURN_GRACE, ServerId, StreamReason, Tokens};
 use crate::message::{
     self, Body, IN_MEMORY_LIMIT, Kept, PREPAID_BODY, Priority, Request, Response, ResponseHead,
     Spool, headers, place, tell_tokens,
@@ -26,6 +27,8 @@ pub enum Fetched {
     Streaming,
     /// The result will come by callback.
     Acknowledged,
+    /// The response calls for another attempt, after this long.
+    Retry(Duration),
 }
 
 /// Where a response's body has gone.
@@ -57,6 +60,8 @@ pub async fn fetch(
     job: RunningJob,
     request: Arc<Request>,
     tokens: Option<Arc<Tokens>>,
+    server: ServerId,
+    retries: u8,
 ) -> Result<Fetched, Failure> {
     let (route, is_late) = (&request.route, engine.is_draining());
     let mut told = None;
@@ -76,16 +81,26 @@ pub async fn fetch(
     } else {
         Reuse::Once
     };
-    let (head, mut rest) = match engine.upstreams.send(route, sent, body(), reuse).await? {
+    let target = engine.upstreams.target(route, server)?;
+    let (head, mut rest) = match engine
+        .upstreams
+        .send(&target, sent, &mut body(), reuse)
+        .await?
+    {
         response if response.0.extensions.get::<SamePath>().is_none() => response,
         response => {
             Box::pin(redirect::follow(
-                &engine, &job, &request, sent, body, response,
+                &engine, &job, &target, sent, body, response,
             ))
             .await?
         }
     };
-    drop(told);
+    drop((told, target));
+    if let Some(delay) = retry::delay(&request, retries, head.status.as_u16(), Some(&head.fields)) {
+        // This leaves the connection fit for another call.
+        rest.take_small(IN_MEMORY_LIMIT);
+        return Ok(Fetched::Retry(delay));
+    }
     if head.status == StatusCode::SWITCHING_PROTOCOLS {
         return Err(FailureKind::Broken.because("it switched protocols unasked"));
     }

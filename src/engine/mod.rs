@@ -5,6 +5,7 @@ mod call;
 mod fetch;
 mod redirect;
 mod report;
+mod retry;
 mod stream;
 mod timer;
 
@@ -20,11 +21,13 @@ use tokio::runtime::Handle;
 pub use stream::{WriteInFlight, client_body};
 
 use crate::config::{Config, Route};
-use crate::job::{Claim, Failure, FailureKind, Phase};
+use crate::job::{Claim, Failure, FailureKind, Phase, Setback};
 use crate::message::{Body, Budget, Fields, Head, Kept, Request};
 use crate::metrics::Metrics;
 use crate::store::{Observer, Report, RunningJob, Slot, Store};
-use crate::upstream::{Handshakes, Reservation, Response, Reuse, SendError, Upstreams};
+use crate::upstream::{
+    Handshakes, Reservation, Response, Reuse, SendError, ServerHealth, Upstreams,
+};
 use call::Call;
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
@@ -53,10 +56,12 @@ pub type BatchRun =
 impl Engine {
     pub fn start(config: &Config, budget: &Budget, store: Store) -> io::Result<Arc<Engine>> {
         let metrics = Metrics::new();
+        let own_store = store.clone();
+        let observer = Box::new(move |down| own_store.set_servers_down(down));
         let engine = Arc::new(Engine {
             budget: budget.clone(),
             store,
-            upstreams: Upstreams::new(metrics.irregular_responses.clone()),
+            upstreams: Upstreams::new(metrics.irregular_responses.clone(), observer),
             metrics,
             batches: OnceLock::new(),
             threads: vec![Handle::current()].into(),
@@ -101,7 +106,7 @@ impl Engine {
     ) -> Result<Response, SendError> {
         self.metrics.passed(&route.name);
         let sent =
-            tokio::time::timeout(route.timeout, self.upstreams.send(route, head, body, reuse));
+            tokio::time::timeout(route.timeout, self.upstreams.pass(route, head, body, reuse));
         sent.await
             .unwrap_or(Err(Failure::from(FailureKind::TimedOut).into()))
     }
@@ -123,6 +128,10 @@ impl Engine {
         write
     }
 
+    pub fn health(&self, config: &Config) -> Vec<ServerHealth> {
+        self.upstreams.health(config)
+    }
+
     pub fn is_draining(&self) -> bool {
         self.store.phase() > Phase::Serving
     }
@@ -135,11 +144,7 @@ impl Engine {
 }
 
 async fn tidy(engine: Weak<Engine>) {
-    while engine
-        .upgrade()
-        .map(|it| it.upstreams.close_unused())
-        .is_some()
-    {
+    while engine.upgrade().map(|it| it.upstreams.tidy()).is_some() {
         tokio::time::sleep(TIDY_INTERVAL).await;
     }
 }
@@ -154,5 +159,9 @@ impl Observer for Engine {
     fn ended(&self, report: &Report) {
         self.upstreams.release(&report.request.head);
         report::job_ended(&self.metrics, report);
+    }
+
+    fn requeued(&self, request: &Request, setback: Setback) {
+        report::job_requeued(&self.metrics, request, setback);
     }
 }

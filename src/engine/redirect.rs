@@ -4,9 +4,9 @@ use http::Method;
 
 use super::Engine;
 use crate::job::{Failure, FailureKind};
-use crate::message::{Body, Head, Request, references};
+use crate::message::{Body, Head, references};
 use crate::store::RunningJob;
-use crate::upstream::{Login, Response, Reuse, SamePath};
+use crate::upstream::{Login, Response, Reuse, SamePath, Target};
 
 const MOST_FOLLOWED: usize = 3;
 
@@ -14,7 +14,7 @@ const MOST_FOLLOWED: usize = 3;
 pub async fn follow(
     engine: &Engine,
     job: &RunningJob,
-    request: &Request,
+    target: &Target,
     sent: &Head,
     body: impl Fn() -> Body,
     mut response: Response,
@@ -26,17 +26,18 @@ pub async fn follow(
     if !is_followed {
         return Ok(response);
     }
-    let (route, mut head) = (&request.route, sent.clone());
+    let (route, mut head) = (target.route(), sent.clone());
     let mut cookies = Vec::new();
     for _ in 0..MOST_FOLLOWED {
-        let Some(SamePath(target)) = response.0.extensions.remove() else {
+        let Some(SamePath(next)) = response.0.extensions.remove() else {
             break;
         };
         cookies.extend(response.0.fields.all("set-cookie").map(Vec::from));
-        head.target = target;
+        head.target = next;
         drop(response);
         engine.metrics.redirects_followed.inc();
-        let sent = engine.upstreams.send(route, &head, body(), Reuse::Once);
+        let mut body = body();
+        let sent = engine.upstreams.send(target, &head, &mut body, Reuse::Once);
         // The upstream has seen the request once, so no failure may say that it was not sent.
         response = sent.await.map_err(|error| Failure {
             kind: FailureKind::Broken,

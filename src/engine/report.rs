@@ -1,8 +1,9 @@
-//! What a job's end leaves in the log and in the metrics.
+//! What a job's end, or its return to the queue, leaves in the log and in the metrics.
 
 use tracing::{Level, event};
 
-use crate::job::JobState;
+use crate::job::{JobState, Setback};
+use crate::message::Request;
 use crate::metrics::Metrics;
 use crate::store::Report;
 use crate::store::history::Entry;
@@ -40,4 +41,11 @@ pub fn job_ended(metrics: &Metrics, report: &Report) {
         (_, true) => log!(Level::INFO),
         (_, false) => log!(Level::DEBUG),
     }
+}
+
+pub fn job_requeued(metrics: &Metrics, request: &Request, setback: Setback) {
+    let (route, head) = (&request.route, &request.head);
+    metrics.job_requeued(&route.name, setback);
+    let path = route.path_to_show(&head.target);
+    tracing::debug!(route = route.name, method = %head.method, path = &*path, cause = setback.name(), "job queued again");
 }

@@ -19,7 +19,7 @@ const LONGEST_TEXT: usize = 512;
 
 /// One line of the log, which is written when this value is dropped.
 pub struct Line {
-    client: IpAddr,
+    client: Option<IpAddr>,
     method: Method,
     path: Box<str>,
     version: Version,
@@ -33,7 +33,7 @@ pub struct Line {
 struct Counted(Body, Box<Line>);
 
 impl Line {
-    pub fn begin<B>(request: &Request<B>, peer: IpAddr, config: &Config) -> Box<Line> {
+    pub fn begin<B>(request: &Request<B>, peer: Option<IpAddr>, config: &Config) -> Box<Line> {
         let shown = |text: &str| {
             let text = url::for_log(text);
             text[..text.floor_char_boundary(LONGEST_TEXT)].into()
@@ -41,7 +41,7 @@ impl Line {
         let caller = Caller::of(peer, request.headers(), &config.forwarding);
         let user_agent = request.headers().get(USER_AGENT);
         Box::new(Line {
-            client: Ipv6Addr::from(caller.address).to_canonical(),
+            client: (caller.has_address()).then(|| Ipv6Addr::from(caller.address).to_canonical()),
             method: request.method().clone(),
             path: shown(request.uri().path()),
             version: request.version(),
@@ -70,7 +70,7 @@ impl Drop for Line {
     fn drop(&mut self) {
         tracing::info!(
             target: "access",
-            client = %self.client,
+            client = self.client.map(tracing::field::display),
             method = %self.method,
             path = &*self.path,
             protocol = ?self.version,

@@ -25,6 +25,7 @@ pub struct Front {
     pub(super) pending_path: String,
     pub(super) sent_back: SentBack,
     untrusted_proxy_warning: Once,
+    no_address_warning: Once,
 }
 
 impl Front {
@@ -38,6 +39,7 @@ impl Front {
             config,
             sent_back: SentBack::new(),
             untrusted_proxy_warning: Once::new(),
+            no_address_warning: Once::new(),
         }
     }
 
@@ -78,14 +80,17 @@ impl Front {
         )?)
     }
 
-    pub(super) fn caller(&self, config: &Config, peer: IpAddr, head: &Parts) -> Caller {
+    pub(super) fn caller(&self, config: &Config, peer: Option<IpAddr>, head: &Parts) -> Caller {
         let (forwarding, name) = (&config.forwarding, config.forwarding.header_name());
         let header = if forwarding.reads_forwarded() {
             FORWARDED
         } else {
             X_FORWARDED_FOR
         };
-        if head.headers.contains_key(header) && !forwarding.trusts(peer) {
+        if let Some(peer) = peer
+            && head.headers.contains_key(header)
+            && !forwarding.trusts(peer)
+        {
             self.untrusted_proxy_warning.call_once(|| {
                 tracing::warn!(
                     %peer,
@@ -94,6 +99,15 @@ impl Front {
                 );
             });
         }
-        Caller::of(peer, &head.headers, forwarding)
+        let caller = Caller::of(peer, &head.headers, forwarding);
+        if !caller.has_address() {
+            self.no_address_warning.call_once(|| {
+                tracing::warn!(
+                    "a request has no address, so it shares no call or Idempotency-Key that goes by \
+                     one; have your gateway send {name}"
+                );
+            });
+        }
+        caller
     }
 }

@@ -87,7 +87,9 @@ pub fn response(
 fn without_internal_address(location: &HeaderValue, route: &Route) -> String {
     let location = escape::target(&escape::restore(location.as_bytes()));
     let is_internal = |link: &url::Absolute| match link.host.parse() {
-        _ if link.host.eq_ignore_ascii_case(&route.upstream.host) => true,
+        _ if (route.upstream.servers.iter()).any(|it| link.host.eq_ignore_ascii_case(&it.host)) => {
+            true
+        }
         Ok(IpAddr::V4(it)) => {
             it.is_private() || it.is_loopback() || it.is_link_local() || it.is_unspecified()
         }

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::context::Front;
 use super::cors::Cors;
 use super::{problem, status};
-use crate::job::{Id, JobState, Progress};
+use crate::job::{Id, JobState, Progress, QueueReason};
 use crate::message::Body;
 use crate::store::{Status, StatusWatcher};
 
@@ -39,7 +39,12 @@ enum Sent {
 }
 
 /// A change in any of these makes an event. The estimate is left out, since it follows the clock.
-type Snapshot = (JobState, Option<usize>, Option<Arc<Progress>>);
+type Snapshot = (
+    JobState,
+    Option<usize>,
+    Option<QueueReason>,
+    Option<Arc<Progress>>,
+);
 
 pub fn stream(front: Arc<Front>, id: Id, now: Status, cors: &Cors) -> Response<Body> {
     let source = EventStream {
@@ -88,6 +93,7 @@ fn snapshot(status: &Status) -> Snapshot {
     (
         status::state(status),
         status::queue_position(status),
+        status.queue_reason,
         progress,
     )
 }

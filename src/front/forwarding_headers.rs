@@ -17,20 +17,21 @@ const USUAL_SIZE: usize = 72;
 /// The other end of a client connection.
 #[derive(Clone)]
 pub struct Peer {
-    pub address: IpAddr,
+    /// `None` on a Unix socket.
+    pub address: Option<IpAddr>,
     /// As `X-Forwarded-For` spells it.
     text: Arc<str>,
 }
 
 impl Peer {
-    pub fn new(address: IpAddr) -> Peer {
+    pub fn new(address: Option<IpAddr>) -> Peer {
         // Behind a gateway most connections come from one address, and can share its text.
         thread_local!(static LAST: Cell<Option<Peer>> = const { Cell::new(None) });
-        let address = address.to_canonical();
+        let address = address.map(|it| it.to_canonical());
         let known = LAST.take().filter(|it| it.address == address);
         let peer = known.unwrap_or_else(|| Peer {
             address,
-            text: address.to_string().into(),
+            text: address.map(|it| it.to_string()).unwrap_or_default().into(),
         });
         LAST.set(Some(peer.clone()));
         peer
@@ -60,7 +61,7 @@ pub fn extend_forwarded(fields: &mut HeaderMap, peer: &Peer, config: &Config) {
             fields.entry(name).or_insert(value);
         }
     }
-    if config.forwarding.reads_forwarded() {
+    if config.forwarding.reads_forwarded() && peer.address.is_some() {
         let element = HeaderValue::try_from(forwarded::element_for(peer.text.as_bytes()));
         let element = element.expect("an address is plain text");
         let list = headers::joined(fields.get_all(FORWARDED).iter().chain([&element]), ", ");
@@ -100,12 +101,15 @@ impl<'a> Added<'a> {
     }
 
     pub fn write(mut self, fields: &mut Packer, peer: &Peer, config: &Config) {
-        let mut addresses = peer.text.as_bytes();
-        if !self.addresses.is_empty() {
-            self.addresses.extend_from_slice(addresses);
-            addresses = &self.addresses;
-        }
-        fields.push(b"x-forwarded-for", addresses);
+        let addresses = match peer.address {
+            None => self.addresses.strip_suffix(b", "),
+            Some(_) if self.addresses.is_empty() => Some(peer.text.as_bytes()),
+            Some(_) => {
+                self.addresses.extend_from_slice(peer.text.as_bytes());
+                Some(&*self.addresses)
+            }
+        };
+        addresses.inspect(|it| fields.push(b"x-forwarded-for", it));
         if let Some(host) = self.host.filter(|_| !self.has_host) {
             fields.push(b"x-forwarded-host", host);
         }
@@ -138,7 +142,8 @@ fn translated(
 ) -> Vec<(HeaderName, HeaderValue)> {
     let forwarded = Forwarded::parse(headers::values(fields, FORWARDED));
     // A gateway that writes `X-Forwarded-For` may have passed on a `Forwarded` from its client.
-    let is_from_gateway = forwarding.trusts(peer.address) && !fields.contains_key(X_FORWARDED_FOR);
+    let is_from_gateway =
+        forwarding.trusts_peer(peer.address) && !fields.contains_key(X_FORWARDED_FOR);
     let scheme = forwarded
         .site("proto", forwarding)
         .map(<[u8]>::to_ascii_lowercase);

@@ -17,6 +17,7 @@ use crate::config::{Mode, Route};
 use crate::engine::client_body;
 use crate::job::FailureKind;
 use crate::message::{Body, escape, headers};
+use crate::store::Store;
 use crate::upstream::{Handshakes, Login, Response, Reuse, SendError};
 
 /// How to forward a request that does not become a job.
@@ -29,6 +30,7 @@ pub struct PassThrough {
 impl PassThrough {
     /// `None` if the request should be a job. `login` comes with the client connection's handshakes.
     pub fn of(
+        store: &Store,
         route: &Route,
         head: &Parts,
         login: Option<(Login, &Handshakes)>,
@@ -44,7 +46,7 @@ impl PassThrough {
             || matches!(login, Some((Login::Opening, _)))
             || pass_through.is_preflight
             || head.uri.path() == "*"
-            || (accepts_only_events(&head.headers) && !needs_job(route, head));
+            || (accepts_only_events(&head.headers) && !needs_job(store, route, head));
         (is_passed && !route.is_batch).then_some(pass_through)
     }
 
@@ -143,8 +145,10 @@ fn requested_protocol(head: &Parts) -> Option<HeaderValue> {
     is_upgrade.then(|| protocol.clone())
 }
 
-fn needs_job(route: &Route, head: &Parts) -> bool {
+fn needs_job(store: &Store, route: &Route, head: &Parts) -> bool {
     route.concurrency.is_some()
+        || route.upstream.has_limits()
+        || store.is_paused(&route.name)
         || route.callback.is_some()
         || (route.idempotency && head.headers.contains_key("idempotency-key"))
 }

@@ -15,7 +15,7 @@ const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 const RETRY_AFTER: HeaderValue = HeaderValue::from_static("5");
 
 /// Every `code`, so that each can be counted from zero.
-pub const CODES: [&str; 22] = [
+pub const CODES: [&str; 24] = [
     "already_ended",
     "bad_request",
     "cancelled",
@@ -32,9 +32,11 @@ pub const CODES: [&str; 22] = [
     "response_too_large",
     "still_running",
     "store_unavailable",
+    "tenant_queue_full",
     "unauthorized",
     "unknown_id",
     "unknown_job",
+    "unknown_route",
     "upstream_failed",
     "upstream_timeout",
     "upstream_unreachable",
@@ -47,14 +49,17 @@ pub enum Problem {
     /// Holds the methods that are allowed.
     WrongMethod(&'static str),
     WrongSecret,
-    /// This problem and the next three come only from the admin listener.
+    /// This problem and the next five come only from the admin listener.
     WrongToken,
     Forbidden(&'static str),
     UnknownJob,
+    UnknownRoute,
+    /// A route in `pass` mode cannot be paused.
+    NoQueue,
     HistoryUnreadable(String),
     TooManyParts(usize),
     AlreadyEnded,
-    /// A cancel or a callback was taken, but is not on disk.
+    /// A cancel, a callback or a pause was taken, but is not on disk.
     NotWritten,
     /// Nothing can be said of an id while the store that has it is down.
     IdOutOfReach,
@@ -142,8 +147,10 @@ impl Problem {
         let mut response = document(status, "application/problem+json", &body, cors);
         let fields = response.headers_mut();
         self.describe_in(fields);
-        if status == StatusCode::SERVICE_UNAVAILABLE
-            && !self.is_write_that_may_have_run()
+        if matches!(
+            status,
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS
+        ) && !self.is_write_that_may_have_run()
             && !matches!(self, Problem::NoId | Problem::Refused(Refusal::InDoubt))
         {
             fields.insert(header::RETRY_AFTER, RETRY_AFTER);
@@ -189,6 +196,8 @@ impl Problem {
             Self::WrongSecret | Self::WrongToken => (401, "unauthorized", "http_request_denied"),
             Self::Forbidden(_) => (403, "forbidden", "http_request_denied"),
             Self::UnknownJob => (404, "unknown_job", OURS),
+            Self::UnknownRoute => (404, "unknown_route", OURS),
+            Self::NoQueue => (409, "bad_request", CLIENT),
             Self::WrongMethod(_) => (405, "bad_request", CLIENT),
             Self::AlreadyEnded => (409, "already_ended", OURS),
             Self::TooManyParts(_) => (413, "request_too_large", CLIENT),
@@ -198,6 +207,9 @@ impl Problem {
             Self::NotAHop | Self::Prefetch => (409, "not_a_hop", OURS),
             Self::Refused(Refusal::KeyMismatch | Refusal::KeyUncertain) => {
                 (422, "idempotency_mismatch", CLIENT)
+            }
+            Self::Refused(Refusal::TenantQueueFull) => {
+                (429, "tenant_queue_full", "http_request_denied")
             }
             Self::Refused(Refusal::QueueFull) => (503, "queue_full", "connection_limit_reached"),
             Self::Refused(Refusal::StoreDown | Refusal::InDoubt)
@@ -253,6 +265,10 @@ impl Problem {
                 "This needs the admin token, as a bearer token or as the password of a login."
             }
             Self::UnknownJob => "No such job is under way, or in the history.",
+            Self::UnknownRoute => {
+                "No route has this name. A route with no `name` is named after its path."
+            }
+            Self::NoQueue => r#"This route has mode "pass", and so no queue that could be paused."#,
             Self::HistoryUnreadable(cause) => return format!("The jobs cannot be read: {cause}."),
             Self::AlreadyEnded => "The job has already ended, so there is nothing to cancel.",
             Self::NotWritten => "The store is down, so this is not yet safe. Send it again.",
@@ -284,6 +300,9 @@ impl Problem {
             Self::Prefetch => "A result is not given to a prefetch, which may throw it away.",
             Self::Refused(Refusal::QueueFull) => {
                 "Too many requests are waiting for the upstream. This one was not sent."
+            }
+            Self::Refused(Refusal::TenantQueueFull) => {
+                "Too many of your requests are already waiting. This one was not sent."
             }
             Self::Refused(Refusal::StoreDown) => explain(FailureKind::StoreDown),
             Self::NoId => {

@@ -70,9 +70,14 @@ impl Routing {
 pub fn build_request(
     budget: &Budget,
     routing: Routing,
-    head: Head,
+    mut head: Head,
     (body, known_digest): (Kept, Fingerprint),
 ) -> Result<Arc<Request>, Problem> {
+    // No store may have these values. The route's edits put them back as the request is sent.
+    for (name, secret) in routing.route.matcher.secrets() {
+        head.fields
+            .set(name.as_str(), secret.placeholder().as_bytes());
+    }
     let arrival = Arrival {
         route: routing.route,
         head,

@@ -40,7 +40,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(front: Arc<Front>, peer: IpAddr) -> Session {
+    pub fn new(front: Arc<Front>, peer: Option<IpAddr>) -> Session {
         Session {
             front,
             peer: Peer::new(peer),
@@ -159,7 +159,7 @@ impl Session {
         let body = front.upload(body, route.max_request_body)?;
         let login = Login::of(headers::values(&head.headers, AUTHORIZATION));
         let login = login.map(|it| (it, &*self.handshakes.get_or_insert_default()));
-        let pass_through = pass::PassThrough::of(route, head, login);
+        let pass_through = pass::PassThrough::of(&front.engine.store, route, head, login);
         let browser = browser::take_cookies(&mut head.headers).map(Box::new);
         let takes_prefer = route.respond_async && pass_through.is_none();
         let prefer = takes_prefer.then(|| Prefer::take(&mut head.headers));

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::cors::Cors;
 use super::links::Urls;
 use super::problem::{self, Problem};
-use crate::job::{self, JobState, Progress, Time};
+use crate::job::{self, JobState, Progress, QueueReason, Time};
 use crate::message::{self, Body, embed};
 use crate::store::{Stage, Status};
 
@@ -25,6 +25,7 @@ struct Document {
     id: String,
     state: &'static str,
     queue_position: Option<usize>,
+    queue_reason: Option<&'static str>,
     progress: Option<Value>,
     eta_seconds: Option<u64>,
     created_at: String,
@@ -86,6 +87,7 @@ pub fn document(status: &Status, urls: Urls) -> String {
         id: urls.id.to_string(),
         state: state(status).name(),
         queue_position: queue_position(status),
+        queue_reason: status.queue_reason.map(QueueReason::name),
         progress: status.progress.as_deref().map(progress),
         eta_seconds: status.eta.map(whole_seconds),
         created_at: timestamp(status.created),

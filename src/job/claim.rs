@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{RouteId, RouteLimits, Time, Tokens};
+use super::{RouteId, RouteLimits, Tenant, Time, Tokens};
 
 /// A digest too long to collide by chance or by design.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -131,6 +131,8 @@ pub trait Request: Clone + 'static {
     /// The settings of its route when it arrived.
     fn limits(&self) -> &Arc<RouteLimits>;
     fn deposit(&self) -> Self::Deposit;
+    /// `None` unless jobs take turns at its upstream.
+    fn tenant(&self) -> Option<Tenant>;
     /// The kind of client that began a chain.
     fn family(chain: &Self::Chain) -> &Arc<str>;
     /// New, random names for its job, if the upstream is to be told any.

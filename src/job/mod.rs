@@ -2,6 +2,7 @@
 
 mod audience;
 mod claim;
+mod dispatch;
 mod estimate;
 mod failure;
 mod id;
@@ -13,6 +14,7 @@ mod time;
 
 pub use audience::{Deliverable, Permit};
 pub use claim::{Claim, Fingerprint, Join, KeyRules, Request, Response, Scope, Sharing, Work};
+pub use dispatch::{DispatchRules, QueueReason, ServerId, Tenant, TenantId};
 pub use estimate::{Pace, RECENT_JOBS};
 pub use failure::{Failure, FailureKind};
 pub use id::{AttemptId, Id, JobNumber, TicketKey, WaiterId};

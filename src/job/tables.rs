@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use super::{
-    AttemptId, Deadlines, Fingerprint, Id, Item, Job, JobNumber, KeyRules, Request, RouteId,
-    RouteLimits, Scope, Ticket, TicketKey, Time,
+    AttemptId, Deadlines, Fingerprint, Id, Item, Job, JobNumber, KeyRules, QueueReason, Request,
+    RouteId, RouteLimits, Scope, ServerId, TenantId, Ticket, TicketKey, Time,
 };
 
 /// Something by which a later request finds a job.
@@ -94,9 +94,17 @@ pub trait Tables<R: Request> {
     /// Adds to the counts of outcomes that one kind of client has not come for.
     fn count_uncollected(&mut self, family: &str, waiting: i64, expired: i64);
 
-    /// `may_overtake` is set for a job that can do no harm by running before older ones.
-    fn room(&mut self, limits: &RouteLimits, is_keyed: bool, may_overtake: bool) -> Room;
-    fn take_slot(&mut self, limits: &RouteLimits, attempt: AttemptId, job: JobNumber);
+    /// `may_overtake` is set for a job that can do no harm by running before older ones. While every
+    /// server is down, a job with none of its route before it still gets a slot, to try for itself.
+    fn room(&mut self, limits: &RouteLimits, is_keyed: bool, may_overtake: bool, now: Time)
+    -> Room;
+    /// Whether at least `count` of a tenant's jobs are in the route's queue.
+    fn has_queued(&mut self, route: RouteId, tenant: TenantId, count: usize) -> bool;
+    fn take_slot(&mut self, limits: &RouteLimits, attempt: AttemptId, job: JobNumber, now: Time);
+    /// The server that came with an attempt's slot. A shared store chooses that only after the step.
+    fn server_of(&self, _: AttemptId) -> Option<ServerId> {
+        None
+    }
     /// Also ends any request to abort the attempt. Freeing a slot twice changes nothing.
     fn free_slot(&mut self, attempt: AttemptId);
     /// Asks whoever makes the attempt's call to stop.
@@ -104,14 +112,21 @@ pub trait Tables<R: Request> {
     /// Whether this process has the attempt's slot.
     fn has_slot(&mut self, attempt: AttemptId) -> bool;
 
-    /// Jobs leave a queue in the order of their `arrival`.
-    fn enqueue(&mut self, limits: &RouteLimits, arrival: TicketKey, job: JobNumber);
+    /// Jobs leave a queue in the order of their `arrival`, except that tenants take turns.
+    fn enqueue(
+        &mut self,
+        limits: &RouteLimits,
+        arrival: TicketKey,
+        job: JobNumber,
+        tenant: Option<TenantId>,
+    );
     fn dequeue(&mut self, limits: &RouteLimits, arrival: TicketKey, job: JobNumber);
     /// Takes a job that there is room for out of its queue, and gives it a slot. A shared store
     /// does that after the step instead, and has the chosen node call `Ledger::start`.
-    fn next_attempt(&mut self) -> Option<(AttemptId, JobNumber)>;
+    fn next_attempt(&mut self, now: Time) -> Option<(AttemptId, JobNumber)>;
     /// Other routes are in the way only while the upstream itself has no room.
-    fn ahead_of(&mut self, limits: &RouteLimits, arrival: TicketKey) -> usize;
+    fn ahead_of(&mut self, limits: &RouteLimits, arrival: TicketKey, job: JobNumber) -> usize;
+    fn queue_reason(&mut self, limits: &RouteLimits) -> QueueReason;
 
     fn note_duration(&mut self, route: RouteId, duration: Duration);
     /// How long the route's latest jobs took.

@@ -1,7 +1,7 @@
 //! Moments, and the fixed spans that the rules use.
 
 use std::fmt;
-use std::ops::Add;
+use std::ops::{Add, Sub};
 use std::time::Duration;
 
 /// How long a retry may pick up a result, and how long a delivered one is safe from eviction.
@@ -53,7 +53,18 @@ impl Add<Duration> for Time {
     type Output = Time;
 
     fn add(self, span: Duration) -> Time {
-        let micros = u64::try_from(span.as_micros()).unwrap_or(u64::MAX);
-        Time(self.0.saturating_add(micros))
+        Time(self.0.saturating_add(micros(span)))
     }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Time;
+
+    fn sub(self, span: Duration) -> Time {
+        Time(self.0.saturating_sub(micros(span)))
+    }
+}
+
+fn micros(span: Duration) -> u64 {
+    span.as_micros().try_into().unwrap_or(u64::MAX)
 }

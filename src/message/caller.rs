@@ -18,11 +18,20 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn of(peer: IpAddr, headers: &HeaderMap, forwarding: &Forwarding) -> Caller {
-        let client = forwarding.trusts(peer).then(|| client(headers, forwarding));
+    /// The `address` of a caller on a Unix socket whose gateway has given none.
+    const NO_ADDRESS: [u8; 16] = [0; 16];
+
+    pub fn has_address(&self) -> bool {
+        self.address != Caller::NO_ADDRESS
+    }
+
+    pub fn of(peer: Option<IpAddr>, headers: &HeaderMap, forwarding: &Forwarding) -> Caller {
+        let client = forwarding
+            .trusts_peer(peer)
+            .then(|| client(headers, forwarding));
         let client = client.flatten();
         Caller {
-            address: client.map_or(octets(peer), address_of),
+            address: (client.map(address_of).or(peer.map(octets))).unwrap_or(Caller::NO_ADDRESS),
             is_forwarded: client.is_some(),
         }
     }
@@ -88,7 +97,7 @@ mod tests {
             header,
         };
         Caller::of(
-            peer.parse().unwrap(),
+            peer.parse().ok(),
             &values.iter().map(field).collect(),
             &forwarding,
         )

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::fields::Field;
 use super::{Arrival, Caller, Forwarded, KeyFault, caller, headers, url};
 use crate::config::{IdentityPart, Route};
-use crate::job::{Durability, Fingerprint, Join, Scope};
+use crate::job::{Durability, Fingerprint, Join, Scope, Tenant, TenantId};
 
 #[derive(Default)]
 pub struct BodyDigest(Option<Box<blake3::Hasher>>);
@@ -26,7 +26,7 @@ impl Arrival {
         if let Some(key) = self.idempotency_key()? {
             return Ok(self.keyed(&key));
         }
-        if !self.route.is_read(&self.head.method) {
+        if !self.route.is_read(&self.head.method) || self.lacks_needed_address() {
             return Ok(Join::Never);
         }
         let fields = &self.head.fields;
@@ -34,6 +34,23 @@ impl Arrival {
         Ok(Join::Read {
             key: self.read_key(),
             fresh,
+        })
+    }
+
+    /// Whether callers are told apart by an address, and this one has none.
+    fn lacks_needed_address(&self) -> bool {
+        let uses_address = |it: &Vec<_>| it.contains(&IdentityPart::Address);
+        !self.caller.has_address() && self.route.identity.as_ref().is_none_or(uses_address)
+    }
+
+    /// Requests that lack all of `tenant` are one tenant.
+    pub fn tenant(&self) -> Option<Tenant> {
+        let (parts, mut digest) = (self.route.tenant.as_ref()?, Digest::default());
+        self.add_identity(&mut digest, parts);
+        let digest = digest.finish_for_storing().0;
+        Some(Tenant {
+            id: TenantId(u64::from_be_bytes(std::array::from_fn(|at| digest[at]))),
+            max_queue: self.route.tenant_max_queue,
         })
     }
 

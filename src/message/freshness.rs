@@ -1,4 +1,4 @@
-//! How long a response says that a shared cache may reuse it (RFC 9111).
+//! The times that a response names: how long a shared cache may reuse it (RFC 9111), and when to ask again.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -21,13 +21,26 @@ pub fn remaining(fields: &Fields, now: Time) -> Option<Duration> {
         return Some(lifetime.saturating_sub(fields.get("age").map(seconds).unwrap_or_default()));
     }
     // The upstream's clock may be ahead of ours.
-    let now = (UNIX_EPOCH + now.since(Time(0)))
-        .max(fields.get("date").and_then(date).unwrap_or(UNIX_EPOCH));
+    let now = (UNIX_EPOCH + now.since(Time(0))).max(sent_at(fields).unwrap_or(UNIX_EPOCH));
     let until = |expires| date(expires)?.duration_since(now).ok();
     fields
         .all("expires")
         .map(|it| until(it).unwrap_or_default())
         .min()
+}
+
+/// Zero if the response has no `Retry-After` that can be read.
+pub fn retry_after(fields: &Fields, now: SystemTime) -> Duration {
+    let asked = fields.get("retry-after").unwrap_or_default();
+    match date(asked) {
+        // A date goes by the upstream's clock.
+        Some(at) => (at.duration_since(sent_at(fields).unwrap_or(now))).unwrap_or_default(),
+        None => seconds(asked),
+    }
+}
+
+fn sent_at(fields: &Fields) -> Option<SystemTime> {
+    fields.get("date").and_then(date)
 }
 
 fn seconds(text: &[u8]) -> Duration {

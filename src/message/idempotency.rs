@@ -42,6 +42,10 @@ impl Arrival {
 
     pub(super) fn keyed(&self, key: &[u8]) -> Join {
         let (mut digest, uses_address) = self.key_digest(key, "x-forwarded-host");
+        // Nothing says whose key it is, and a replay could be another caller's result.
+        if uses_address && !self.caller.has_address() {
+            return Join::Never;
+        }
         let forwarded = self.forwarded();
         for (_, host) in forwarded
             .shaping()

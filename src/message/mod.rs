@@ -10,7 +10,7 @@ pub mod escape;
 mod fields;
 mod fingerprint;
 pub mod forwarded;
-mod freshness;
+pub mod freshness;
 pub mod headers;
 mod idempotency;
 pub mod place;

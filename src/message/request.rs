@@ -13,7 +13,7 @@ use super::response::PREPAID_HEAD;
 use super::spool::PREPAID_BODY;
 use super::{Caller, Chain, Kept, Response, Spelling, StoredCopy, url};
 use crate::config::{Route, normal_path};
-use crate::job::{self, Claim, Fingerprint, Join, Medium, RouteLimits, Sharing, Tokens};
+use crate::job::{self, Claim, Fingerprint, Join, Medium, RouteLimits, Sharing, Tenant, Tokens};
 
 /// What a ticket, a job, their chain and their table entries take, with allocator overhead.
 const RECORD_BYTES: u64 = 1024;
@@ -172,6 +172,10 @@ impl job::Request for Arc<Request> {
 
     fn deposit(&self) -> Arc<Charge> {
         self.deposit.clone()
+    }
+
+    fn tenant(&self) -> Option<Tenant> {
+        self.arrival.tenant()
     }
 
     fn family(chain: &Arc<Chain>) -> &Arc<str> {

@@ -83,6 +83,15 @@ pub fn path_of(target: &str) -> &str {
     split_before(target, &['?', '#']).0
 }
 
+/// What follows `base` in a target that is below it, or else the whole target.
+pub fn below<'a>(target: &'a str, base: &str) -> &'a str {
+    let on_segment = |rest: &&str| rest.is_empty() || rest.starts_with(['/', '?', '#']);
+    target
+        .strip_prefix(base)
+        .filter(on_segment)
+        .unwrap_or(target)
+}
+
 pub fn query_of(target: &str) -> &str {
     target.split_once('?').map_or("", |(_, query)| query)
 }

@@ -2,12 +2,11 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Server;
 use super::workers::{Accepted, Workers};
+use super::{Listener, Server};
 
 /// How long to wait after `accept` fails. Nothing signals that a file descriptor is free again.
 pub const RETRY_AFTER: Duration = Duration::from_millis(50);
@@ -24,19 +23,16 @@ struct Shortage {
 
 pub async fn accept(
     server: &Arc<Server>,
-    listener: TcpListener,
+    listener: Listener,
     mut workers: Workers,
 ) -> io::Result<()> {
-    listener.set_nonblocking(true)?;
-    let listener = tokio::net::TcpListener::from_std(listener)?;
+    let listener = listener.register()?;
     let mut shortage = Shortage::default();
     loop {
-        let accepted = listener.accept().await;
-        // The socket leaves this runtime, so that the serving thread can register it with its own.
-        match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
+        match listener.accept().await {
             Ok((stream, peer)) => workers.assign(Accepted {
                 stream,
-                peer: peer.ip(),
+                peer,
                 permit: permit(server, &mut shortage).await,
             }),
             Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}

@@ -1,9 +1,7 @@
 //! The life of one client connection. hyper has the socket only while there are bytes to move.
 
-use std::io;
 use std::sync::Arc;
 
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::http1::{self, Stop};
@@ -11,6 +9,7 @@ use super::park::{self, Resumed};
 use super::socket::{Protocol, Socket};
 use super::workers::Accepted;
 use super::{Endless, Server, http2};
+use crate::burst;
 use crate::front::{self, Session, Tunnel};
 
 pub fn spawn(accepted: Accepted) {
@@ -19,7 +18,7 @@ pub fn spawn(accepted: Accepted) {
         peer,
         permit,
     } = accepted;
-    let Ok(stream) = register(stream) else {
+    let Ok(stream) = burst::register(stream, peer.is_some()) else {
         return;
     };
     let mut session = Session::new(permit.server().front.clone(), peer);
@@ -29,11 +28,6 @@ pub fn spawn(accepted: Accepted) {
         socket.close().await;
         drop(permit);
     });
-}
-
-fn register(stream: std::net::TcpStream) -> io::Result<TcpStream> {
-    stream.set_nodelay(true)?;
-    TcpStream::from_std(stream)
 }
 
 /// Every step but parking is boxed, since each parked request costs the size of this future.

@@ -6,6 +6,7 @@ mod connection;
 mod http1;
 mod http2;
 mod intake;
+mod listener;
 mod park;
 mod progress;
 mod restore;
@@ -15,26 +16,23 @@ mod watch;
 mod workers;
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use socket2::{Domain, Socket, Type};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
 #[cfg(any(test, fuzzing))]
 pub use intake::Intake;
+pub use listener::{Listener, listen_on_port};
 pub use workers::runtime;
 
 use crate::config::{Config, Limits};
 use crate::front::Front;
 use settings::Settings;
 
-/// The kernel lowers this to its own limit.
-const BACKLOG: i32 = 65_535;
 /// A connection idle for this long may be closed to let a waiting one in.
 const EVICTABLE_AFTER: Duration = Duration::from_secs(10);
 /// How long an idle connection stays open at shutdown, in case a request is already on its way.
@@ -60,20 +58,6 @@ pub struct Server {
 /// Counts one connection in `Server::endless` until dropped.
 struct Endless(Arc<Server>);
 
-/// A socket that a service manager passed in (`LISTEN_FDS`) takes the place of `address`.
-pub fn inherit_or_listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let inherited = listenfd::ListenFd::from_env().take_tcp_listener(0)?;
-    inherited.map_or_else(|| listen(address), Ok)
-}
-
-pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    socket.set_reuse_address(true)?;
-    socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
-    Ok(socket.into())
-}
-
 impl Server {
     pub fn new(front: Arc<Front>, config: &Config, files: u64) -> Server {
         Server {
@@ -97,7 +81,7 @@ impl Server {
     }
 
     /// Accepts on this thread, and serves on `threads` of them, this one included.
-    pub async fn run(self: Arc<Self>, listener: TcpListener, threads: usize) -> io::Result<()> {
+    pub async fn run(self: Arc<Self>, listener: Listener, threads: usize) -> io::Result<()> {
         let workers = workers::Workers::start(threads, |runtime| self.front.add_thread(runtime))?;
         accept::accept(&self, listener, workers).await
     }

@@ -1,7 +1,7 @@
 //! One runtime for each thread. A connection stays on its thread, so nothing is stolen or shared.
 
 use std::io;
-use std::net::{IpAddr, TcpStream};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle, LocalOptions, LocalRuntime};
@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use super::accept::Permit;
 use super::connection;
 
-/// Threads for temporary files and name lookups.
+/// Threads for temporary files.
 const BLOCKING_THREADS: usize = 16;
 /// Blocking threads take work in turn. With tokio's default of 10 s, a trickle of work after a
 /// burst would keep them all alive, each with its own allocator pages.
@@ -19,8 +19,8 @@ const BLOCKING_THREAD_IDLE: Duration = Duration::from_millis(100);
 const TASKS_PER_TURN: u32 = 256;
 
 pub struct Accepted {
-    pub stream: TcpStream,
-    pub peer: IpAddr,
+    pub stream: socket2::Socket,
+    pub peer: Option<IpAddr>,
     pub permit: Permit,
 }
 

@@ -8,7 +8,7 @@ use super::step::{Backend, IfDown};
 use super::{Answer, Down, Ledger, Outcome, Started, StatusWatcher, Store, Visit, waiters};
 use crate::job::{
     self, Attempt, Claim, Failure, FailureKind, Id, Interruption, Offer, Permit, Progress,
-    StreamReason, Tokens, Topic, WaiterId,
+    ServerId, Setback, StreamReason, Tokens, Topic, WaiterId,
 };
 use crate::message::{Message, Request, Response};
 
@@ -26,6 +26,9 @@ pub struct Slot {
     pub job: RunningJob,
     pub request: Arc<Request>,
     pub tokens: Option<Arc<Tokens>>,
+    pub server: ServerId,
+    /// How many times `retry` has sent the job back to its queue.
+    pub retries: u8,
     state: State,
 }
 
@@ -44,7 +47,15 @@ pub struct AttemptWatcher(RunningJob, WaiterId);
 
 impl Slot {
     pub(super) fn new(store: &Store, backend: Backend, started: Started) -> Slot {
+        let granted = || {
+            store
+                .redis_for(backend)?
+                .in_hand()
+                .server_of(started.attempt.id)
+        };
         Slot {
+            server: started.server.or_else(granted).unwrap_or_default(),
+            retries: started.retries,
             job: RunningJob {
                 store: store.clone(),
                 backend,
@@ -117,6 +128,17 @@ impl Slot {
         } else {
             self.end_with(self.finishing(outcome));
         }
+    }
+
+    /// Queues the job again for the first of `setbacks` that the rules allow, or else ends it with `failure`.
+    /// No client hears of that before the store has decided, since one that is told "not sent" may send again.
+    pub fn requeue_or_fail(mut self, setbacks: Vec<Setback>, failure: Failure) {
+        let (attempt, fail) = (self.job.attempt, self.finishing(Err(failure)));
+        self.end_with(move |ledger, now| {
+            if !setbacks.iter().any(|it| ledger.requeue(attempt, *it, now)) {
+                fail(ledger, now);
+            }
+        });
     }
 
     async fn finish_slowly(mut self, mut outcome: Outcome) {

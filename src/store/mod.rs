@@ -7,6 +7,7 @@
 mod admit;
 mod attempt;
 mod clock;
+mod dispatch;
 pub mod history;
 mod hooks;
 mod look;
@@ -34,8 +35,9 @@ pub use tickets::StatusWatcher;
 pub use visit::{Promise, Receipt, Visit};
 
 use crate::config::{Config, StoreKind};
-use crate::job::{self, Claim, Failure, Medium, Phase, Role, Time};
+use crate::job::{self, Claim, Failure, Medium, Phase, Role, Setback, Time};
 use crate::message::{Budget, Reclaim, Request, Response};
+use dispatch::UpstreamView;
 use memory::MemoryStore;
 use redis::RedisStore;
 use step::Backend;
@@ -63,6 +65,7 @@ pub trait Observer: Send + Sync {
     /// A job has been given a slot, and its call must be made.
     fn start(self: Arc<Self>, slot: Slot);
     fn ended(&self, report: &Report);
+    fn requeued(&self, request: &Request, setback: Setback);
 }
 
 /// A handle, which is cheap to clone.
@@ -73,6 +76,8 @@ struct Inner {
     /// With Redis, this serves only the requests that Redis cannot take.
     memory: MemoryStore,
     redis: Option<RedisStore>,
+    /// Locked while a change to it is applied, so that changes reach each store in order.
+    upstreams: Mutex<UpstreamView>,
     clock: Clock,
     waiters: Mutex<Waiters>,
     phase: tokio::sync::watch::Sender<Phase>,
@@ -81,13 +86,18 @@ struct Inner {
 
 impl Store {
     pub fn new(config: &Arc<Config>, budget: &Budget, clock: Clock) -> Store {
+        let upstreams = UpstreamView {
+            config: config.clone(),
+            down: Default::default(),
+        };
         let (role, redis) = match &config.storage.store {
-            StoreKind::Redis(it) => (Role::StandIn, Some(RedisStore::new(config, it, budget))),
+            StoreKind::Redis(it) => (Role::StandIn, Some(RedisStore::new(&upstreams, it, budget))),
             StoreKind::Default | StoreKind::Sqlite(_) | StoreKind::Memory => (Role::Sole, None),
         };
         let inner = Arc::new(Inner {
-            memory: MemoryStore::new(config, role),
+            memory: MemoryStore::new(&upstreams, role),
             redis,
+            upstreams: upstreams.into(),
             clock,
             waiters: Mutex::default(),
             phase: Default::default(),
@@ -111,8 +121,11 @@ impl Store {
 
     /// Must come before any request for a route that is new.
     pub fn configure(&self, config: &Arc<Config>) {
-        self.configure_memory(config);
-        self.0.redis.as_ref().inspect(|it| it.configure(config));
+        let mut upstreams = self.0.upstreams.lock();
+        upstreams.config = config.clone();
+        self.configure_memory(&upstreams);
+        self.0.redis.as_ref().inspect(|it| it.configure(&upstreams));
+        self.wake_queue_watchers();
     }
 
     pub fn time_of(&self, instant: Instant) -> Time {

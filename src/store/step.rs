@@ -101,12 +101,13 @@ impl Store {
     /// Does the rest of what a step has left to do. No lock may be held.
     pub(super) fn act_on(&self, backend: Backend, effects: Effects, wakers: Vec<Waker>) {
         wakers.into_iter().for_each(Waker::wake);
-        if effects.started.is_empty() && effects.ended.is_empty() {
+        if effects.started.is_empty() && effects.ended.is_empty() && effects.requeued.is_empty() {
             return;
         }
         // There is no observer once the process is exiting, and nothing may be sent then.
         if let Some(observer) = self.0.observer.get().and_then(|it| it.upgrade()) {
             effects.ended.iter().for_each(|it| observer.ended(it));
+            (effects.requeued.iter()).for_each(|(request, why)| observer.requeued(request, *why));
             for started in effects.started {
                 observer.clone().start(Slot::new(self, backend, started));
             }

@@ -1,12 +1,13 @@
 //! What an operator can see and do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::history::{ArchiveError, Entry, Query};
 use super::{Down, Store};
 use crate::config::Config;
-use crate::job::{FailureKind, JobNumber, Load, Uncollected};
+use crate::job::{FailureKind, JobNumber, Load, QueueReason, Uncollected};
 
 /// Metrics matter most when the store has gone silent, so they do not wait long for it.
 const LONGEST_COUNT: Duration = Duration::from_secs(1);
@@ -16,6 +17,9 @@ const LONGEST_COUNT: Duration = Duration::from_secs(1);
 pub struct Census {
     /// By name, which a route shares with the one that it has replaced.
     pub routes: BTreeMap<String, Load>,
+    /// Why the queue of each route that has one is not empty.
+    pub queue_reasons: BTreeMap<String, QueueReason>,
+    pub paused: BTreeSet<Arc<str>>,
     /// By client family.
     pub uncollected: BTreeMap<String, Uncollected>,
     pub is_up: bool,
@@ -30,7 +34,10 @@ pub enum Unreadable {
 }
 
 impl Census {
-    pub(super) fn add(&mut self, route: &str, load: Load) {
+    pub(super) fn add(&mut self, route: &str, load: Load, reason: QueueReason) {
+        if load.queued > 0 {
+            self.queue_reasons.entry(route.into()).or_insert(reason);
+        }
         if load != Load::default() {
             let total = self.routes.entry(route.into()).or_default();
             total.queued += load.queued;

@@ -339,6 +339,7 @@ impl Visit {
             } else {
                 Stage::Queued(0)
             },
+            queue_reason: None,
             progress: None,
             eta: None,
             has_effects: self.has_effects,

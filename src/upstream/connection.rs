@@ -5,7 +5,7 @@
 
 use std::io;
 use std::pin::pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, BytesMut};
 use tokio::io::AsyncReadExt;
@@ -13,9 +13,9 @@ use tokio::io::AsyncReadExt;
 use super::SendError;
 use super::request::{self, SendFault, Sending};
 use super::response::{Fault, Options, Parsed, Scanner};
+use super::servers::Target;
 use super::transport::Transport;
 use crate::burst;
-use crate::config::Route;
 use crate::job::{Failure, FailureKind};
 use crate::message::{Body, Head};
 
@@ -31,10 +31,12 @@ pub struct Connection {
     irregularity: Option<Fault>,
     /// The upstream has sent something since the request began.
     pub has_answered: bool,
+    /// Which of its name's sets of addresses it was made to.
+    pub generation: u32,
 }
 
 impl Connection {
-    pub fn new(transport: Transport) -> Box<Connection> {
+    pub fn new(transport: Transport, generation: u32) -> Box<Connection> {
         Box::new(Connection {
             transport,
             received: BytesMut::new(),
@@ -43,22 +45,40 @@ impl Connection {
             scanner: Scanner::default(),
             irregularity: None,
             has_answered: false,
+            generation,
         })
     }
 
-    pub fn begin(&mut self, route: &Route, head: &Head, body: Body) {
+    pub fn begin(&mut self, target: &Target, head: &Head, body: Body) {
         self.has_answered = false;
         // Most requests are small enough to be written straight into the next burst.
         if let (Transport::Plain(socket), Body::Whole(bytes)) = (&self.transport, &body)
             && head.fields.size() + (bytes.len() as u64) < burst::SMALL_WRITE as u64
             && socket.try_write_small(|burst| {
-                request::write_head(burst, route, head, Some(bytes.len() as u64));
+                request::write_head(burst, target, head, Some(bytes.len() as u64));
                 burst.extend_from_slice(bytes);
             })
         {
             return;
         }
-        self.sending = Some(Sending::new(route, head, body).into());
+        self.sending = Some(Sending::new(target, head, body).into());
+    }
+
+    /// Begins a request that is all in `head`.
+    pub fn begin_with(&mut self, head: String) {
+        self.sending = Some(Sending::of_head(head.into()).into());
+    }
+
+    /// For a connection that has had no request. The error says why it is of no use.
+    pub fn check_open(&mut self) -> Result<(), String> {
+        let cx = &mut Context::from_waker(Waker::noop());
+        match self.transport.poll_read_small(cx) {
+            Poll::Pending => Ok(()),
+            // Some servers answer before they have read a request.
+            Poll::Ready(Ok(bytes)) if !bytes.is_empty() => Ok(()),
+            Poll::Ready(Ok(_)) => Err("it closes each connection at once".into()),
+            Poll::Ready(Err(error)) => Err(self.transport.failure(&error).to_string()),
+        }
     }
 
     /// Whether the upstream was given the whole request.

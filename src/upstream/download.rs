@@ -30,7 +30,7 @@ pub struct Download {
 }
 
 /// What counts as the end of a body that has no length, besides a clean close.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Ending {
     /// A close without TLS's `close_notify`.
     pub allows_bare_close: bool,

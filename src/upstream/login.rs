@@ -18,7 +18,7 @@ pub const RESERVATION: &str = "longhold-login";
 /// What comes before the type of an NTLM message, which Negotiate may wrap.
 const NTLM_SIGNATURE: &[u8] = b"NTLMSSP\0";
 
-/// The upstream connections on which one client connection is half way through a login, by pool.
+/// The upstream connections on which one client connection is half way through a login, by upstream.
 #[derive(Clone, Default)]
 pub struct Handshakes(pub(super) Arc<Mutex<HashMap<usize, Box<Connection>>>>);
 

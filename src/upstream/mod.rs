@@ -3,56 +3,58 @@
 mod connection;
 mod dial;
 mod download;
+mod health;
 mod login;
 mod pool;
+mod prefix;
 mod redirect;
 mod request;
+mod resolve;
 mod response;
 mod rewrite;
+mod server;
+mod servers;
 mod transport;
 
 use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use arc_swap::ArcSwap;
-use foldhash::HashMap;
 use http::Method;
 use hyper::body::Body as _;
 use prometheus::IntCounter;
 
 pub use download::{Download, Upgraded};
+pub use health::Health;
 pub use login::{Handshakes, Login, Reservation};
 pub use redirect::SamePath;
 #[cfg(any(test, fuzzing))]
 pub use response::{Framing, Options, Parsed, Scanner};
+pub use servers::{ServerHealth, Target};
 
 use crate::clock::Moment;
-use crate::config::{Config, HeaderCase, Route};
-use crate::job::{Failure, FailureKind, RouteId};
+use crate::config::{Config, Route};
+use crate::job::{Failure, FailureKind, ServerId};
 use crate::message::{Body, Fields, Head, ResponseHead, UploadFault};
 use connection::Connection;
-use dial::Dialer;
 use download::Ending;
 use login::{Reservations, Reserved};
-use pool::{Home, Pool};
+use pool::Home;
+use servers::{Observer, Servers};
 
 /// A pooled connection that closes later than this was not stale: the upstream had the request.
 const STALE_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct Upstreams {
-    pools: ArcSwap<Pools>,
+    servers: Arc<Servers>,
     reservations: Reservations,
     irregular_responses: IntCounter,
 }
 
-#[derive(Default)]
-struct Pools {
-    /// Routes with one upstream share a pool.
-    by_route: HashMap<RouteId, Arc<Pool>>,
-    keeps_spelling: bool,
-}
+/// Counts a passed request against its server until dropped.
+struct Passing<'a>(&'a AtomicUsize);
 
 /// Which connections a request may use. One that carries a login never uses a pooled one.
 #[derive(Clone, Copy)]
@@ -74,63 +76,105 @@ pub enum SendError {
 }
 
 impl Upstreams {
-    pub fn new(irregular_responses: IntCounter) -> Upstreams {
+    pub fn new(irregular_responses: IntCounter, observer: Observer) -> Upstreams {
         Upstreams {
-            pools: ArcSwap::default(),
+            servers: Servers::new(observer),
             reservations: Reservations::default(),
             irregular_responses,
         }
     }
 
-    /// Keeps the pools that are still needed, with their connections.
     pub fn configure(&self, config: &Config) -> io::Result<()> {
-        let old = self.pools.load();
-        let mut by_route = HashMap::<_, Arc<Pool>>::default();
-        for route in config.all_routes() {
-            let mut known = by_route.values().chain(old.by_route.values());
-            let pool = match known.find(|it| it.dialer.serves(&route.upstream)) {
-                Some(pool) => pool.clone(),
-                None => Pool::new(Dialer::new(&route.upstream)?).into(),
-            };
-            by_route.insert(route.id, pool);
-        }
-        self.pools.store(Arc::new(Pools {
-            by_route,
-            keeps_spelling: config.header_case == HeaderCase::Preserve,
-        }));
-        Ok(())
+        self.servers.configure(config)
     }
 
-    /// Returns once the response's head has arrived.
-    pub async fn send(
+    pub fn health(&self, config: &Config) -> Vec<ServerHealth> {
+        self.servers.report(config)
+    }
+
+    /// The server that a job's slot is on, or another if a reload has removed that one.
+    pub fn target(&self, route: &Route, server: ServerId) -> Result<Target, Failure> {
+        let destination = self.servers.of_any(route)?;
+        let index = (destination.index_of(server)).unwrap_or_else(|| destination.least_busy(&[]));
+        Ok(Target { destination, index })
+    }
+
+    /// Takes a job's failure as news of its server. Returns whether another server is up.
+    pub fn note_failure(&self, route: &Route, server: ServerId, failure: &Failure) -> bool {
+        let Some(destination) = self.servers.of(route) else {
+            return false;
+        };
+        let index = destination.index_of(server);
+        if let Some(index) = index {
+            (self.servers).note_failure(&destination.servers[index], failure);
+        }
+        destination.has_other_server(index.as_slice())
+    }
+
+    /// Sends a request that is no job to the least busy server, and to another if that is safe after a failure.
+    pub async fn pass(
         &self,
         route: &Route,
         head: &Head,
         mut body: Body,
         reuse: Reuse<'_>,
     ) -> Result<Response, SendError> {
-        let (pool, keeps_spelling) = {
-            let pools = self.pools.load();
-            (pools.of(route)?, pools.keeps_spelling)
-        };
+        let (destination, had_body) = (self.servers.of_any(route)?, !body.is_end_stream());
+        let (mut target, mut tried) = (
+            Target {
+                destination,
+                index: 0,
+            },
+            Vec::new(),
+        );
+        loop {
+            target.index = target.destination.least_busy(&tried);
+            let _passing = (target.destination.servers.len() > 1)
+                .then(|| Passing::new(&target.server().passing));
+            let failure = match self.send(&target, head, &mut body, reuse).await {
+                Err(SendError::Upstream(failure)) => failure,
+                sent => return sent,
+            };
+            self.servers.note_failure(target.server(), &failure);
+            tried.push(target.index);
+            let is_whole = !had_body || !body.is_end_stream();
+            let is_unsent = failure.kind == FailureKind::Unreachable && is_whole;
+            let may_repeat = is_unsent || matches!(reuse, Reuse::Repeatable);
+            if !may_repeat || !target.destination.has_other_server(&tried) {
+                return Err(failure.into());
+            }
+        }
+    }
+
+    /// Returns once the response's head has arrived. `body` is taken only when there is a connection.
+    pub async fn send(
+        &self,
+        target: &Target,
+        head: &Head,
+        body: &mut Body,
+        reuse: Reuse<'_>,
+    ) -> Result<Response, SendError> {
+        if !target.server().health.is_up() {
+            Box::pin(target.server().clear_call(target.route().connect_timeout)).await?;
+        }
         let options = response::Options {
             is_head: head.method == Method::HEAD,
-            keeps_spelling,
+            keeps_spelling: target.destination.keeps_spelling,
         };
         let (login, has_body) = (
             Login::of(head.fields.all("authorization")),
             !body.is_end_stream(),
         );
-        let (mut home, mut idle) = self.find_connection(&pool, head, login, reuse);
+        let (mut home, mut idle) = self.find_connection(target, head, login, reuse);
         loop {
             let may_be_stale =
                 idle.is_some() && login.is_none() && matches!(reuse, Reuse::Repeatable);
             let reused_at = may_be_stale.then(Moment::now);
             let mut connection = match idle.take() {
                 Some(connection) => connection,
-                None => Box::pin(pool.dialer.dial(route.connect_timeout)).await?,
+                None => Box::pin(dial(target)).await?,
             };
-            connection.begin(route, head, std::mem::take(&mut body));
+            connection.begin(target, head, std::mem::take(body));
             let mut response = match poll_fn(|cx| connection.poll_head(cx, options)).await {
                 Ok(response) => response,
                 Err(_)
@@ -144,7 +188,7 @@ impl Upstreams {
             match login {
                 Some(login) if login.goes_on_after(&response.head) => {
                     return Box::pin(
-                        self.receive_challenge(route, head, response, connection, home),
+                        self.receive_challenge(target, head, response, connection, home),
                     )
                     .await;
                 }
@@ -154,7 +198,7 @@ impl Upstreams {
                 }
                 None => {}
             }
-            return Ok(self.receive(route, head, has_body, response, connection, home));
+            return Ok(self.receive(target, head, has_body, response, connection, home));
         }
     }
 
@@ -165,9 +209,9 @@ impl Upstreams {
         request: &mut Fields,
         handshakes: &Handshakes,
     ) -> Reservation {
-        let pool = self.pools.load().by_route.get(&route.id).map(|it| it.id);
+        let key = self.servers.of(route).map(|it| it.login_key());
         let reserved = Reserved {
-            connection: pool.and_then(|pool| handshakes.0.lock().remove(&pool)),
+            connection: key.and_then(|key| handshakes.0.lock().remove(&key)),
             handshakes: handshakes.clone(),
             until: Instant::now() + route.queue_timeout,
         };
@@ -179,42 +223,50 @@ impl Upstreams {
         self.reservations.take(&request.fields);
     }
 
-    /// Closes connections that the upstream has closed or that nothing has used for long.
-    pub fn close_unused(&self) {
-        (self.pools.load().by_route.values()).for_each(|it| it.close_unused());
+    /// Closes connections that a server has closed or that nothing has used for long, and keeps names current.
+    pub fn tidy(&self) {
+        for server in self.servers.all() {
+            server.pool.close_unused();
+            server.dialer.refresh_addresses();
+        }
         self.reservations.expire();
     }
 
     /// Where the request's connection belongs, and an open one if there is one that it may use.
     fn find_connection(
         &self,
-        pool: &Pool,
+        target: &Target,
         head: &Head,
         login: Option<Login>,
         reuse: Reuse,
     ) -> (Home, Option<Box<Connection>>) {
+        let (server, key) = (target.server(), || target.destination.login_key());
         let home = match reuse {
-            Reuse::Login(handshakes) => Home::Handshake(handshakes.clone(), pool.id),
-            _ if login.is_none() => pool.home(),
+            Reuse::Login(handshakes) => Home::Handshake(handshakes.clone(), key()),
+            _ if login.is_none() => {
+                let home = server.pool.home();
+                let connection = home.take(matches!(reuse, Reuse::Repeatable));
+                return (home, connection.filter(|it| server.dialer.is_current(it)));
+            }
             // A batch's part has no reservation, nor has a job that another process admitted.
             _ => {
                 return self.reservations.take(&head.fields).map_or(
                     (Home::Nowhere, None),
                     |mut it| {
                         let connection = it.connection.take_if(|it| it.is_idle());
-                        (Home::Handshake(it.handshakes, pool.id), connection)
+                        (Home::Handshake(it.handshakes, key()), connection)
                     },
                 );
             }
         };
-        let connection = home.take(matches!(reuse, Reuse::Repeatable));
+        let connection = home.take(false);
         (home, connection)
     }
 
     /// An upstream may send its challenge early, and reads the rest of the body before the next message.
     async fn receive_challenge(
         &self,
-        route: &Route,
+        target: &Target,
         request: &Head,
         response: response::Parsed,
         mut connection: Box<Connection>,
@@ -223,19 +275,19 @@ impl Upstreams {
         if response.keeps_alive {
             poll_fn(|cx| connection.poll_send(cx)).await?;
         }
-        Ok(self.receive(route, request, false, response, connection, home))
+        Ok(self.receive(target, request, false, response, connection, home))
     }
 
     fn receive(
         &self,
-        route: &Route,
+        target: &Target,
         request: &Head,
         has_body: bool,
         response: response::Parsed,
         connection: Box<Connection>,
         mut home: Home,
     ) -> Response {
-        let mut head = response.head;
+        let (route, mut head) = (target.route(), response.head);
         if let Some(cause) = response.irregularity {
             self.irregular_responses.inc();
             tracing::debug!(
@@ -249,11 +301,11 @@ impl Upstreams {
         }
         if response.has_addresses {
             if let (307 | 308, Some(location)) = (head.status.as_u16(), head.fields.get("location"))
-                && let Some(next) = redirect::same_path(route, request, location)
+                && let Some(next) = redirect::same_path(target, request, location)
             {
                 head.extensions.insert(next);
             }
-            head.edit(|headers| rewrite::response(route, request, headers));
+            head.edit(|headers| rewrite::response(target, request, headers));
         }
         let ending = Ending {
             allows_bare_close: route.upstream.tls.is_legacy,
@@ -270,14 +322,39 @@ impl Upstreams {
     }
 }
 
-impl Pools {
-    /// A request that has outlasted its retired route gets a pool of its own.
-    fn of(&self, route: &Route) -> Result<Arc<Pool>, Failure> {
-        if let Some(pool) = self.by_route.get(&route.id) {
-            return Ok(pool.clone());
-        }
-        let dialer = Dialer::new(&route.upstream);
-        Ok(Pool::new(dialer.map_err(|it| FailureKind::Unreachable.because(it))?).into())
+/// A slow connection has the other servers checked meanwhile. So if all are silent, that is known when it
+/// times out, and the request need not wait for each in turn.
+async fn dial(target: &Target) -> Result<Box<Connection>, Failure> {
+    let (server, limit) = (target.server(), target.route().connect_timeout);
+    let check_others = async {
+        tokio::time::sleep(limit / 4).await;
+        let others = target
+            .destination
+            .servers
+            .iter()
+            .filter(|it| it.pool.id != server.pool.id);
+        others
+            .filter(|it| it.health.is_up())
+            .for_each(|it| it.health.check_soon());
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        connected = server.dialer.dial(limit) => connected.map_err(|it| server.unreachable(it)),
+        never = check_others, if target.destination.servers.len() > 1 => never,
+    }
+}
+
+impl Passing<'_> {
+    fn new(count: &AtomicUsize) -> Passing<'_> {
+        count.fetch_add(1, Ordering::Relaxed);
+        Passing(count)
+    }
+}
+
+impl Drop for Passing<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }
 

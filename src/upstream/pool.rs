@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 
 use super::connection::Connection;
-use super::dial::Dialer;
 use super::login::Handshakes;
 use crate::clock::Moment;
 
@@ -25,7 +24,6 @@ const TOO_FRESH_TO_CLOSE: Duration = Duration::from_millis(250);
 pub struct Pool {
     /// No other pool of this process ever has it.
     pub id: usize,
-    pub dialer: Dialer,
     threads: ThreadLocal<Arc<Mutex<Idle>>>,
 }
 
@@ -46,11 +44,10 @@ pub enum Home {
 }
 
 impl Pool {
-    pub fn new(dialer: Dialer) -> Pool {
+    pub fn new() -> Pool {
         static MADE: AtomicUsize = AtomicUsize::new(0);
         Pool {
             id: MADE.fetch_add(1, Ordering::Relaxed),
-            dialer,
             threads: ThreadLocal::new(),
         }
     }

@@ -5,11 +5,12 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
+use http::Method;
 use hyper::body::Body as _;
 use tokio::io::AsyncWrite;
 
-use super::login;
-use crate::config::Route;
+use super::servers::Target;
+use super::{login, prefix};
 use crate::message::{Body, BoxError, Head, escape, headers};
 
 /// What is left to write of a request.
@@ -28,15 +29,25 @@ pub enum SendFault {
 }
 
 impl Sending {
-    pub fn new(route: &Route, head: &Head, body: Body) -> Sending {
+    pub fn new(target: &Target, head: &Head, body: Body) -> Sending {
         let len = body.size_hint().exact();
         let mut framing = Vec::with_capacity(head.target.len() + head.fields.size() as usize + 96);
-        write_head(&mut framing, route, head, len);
+        write_head(&mut framing, target, head, len);
         Sending {
             framing,
             data: Bytes::new(),
             body: (len != Some(0)).then_some(body),
             is_chunked: len.is_none(),
+        }
+    }
+
+    /// For a request that has no body.
+    pub fn of_head(head: Vec<u8>) -> Sending {
+        Sending {
+            framing: head,
+            data: Bytes::new(),
+            body: None,
+            is_chunked: false,
         }
     }
 
@@ -98,20 +109,24 @@ impl Sending {
 }
 
 /// The headers that frame the body come from `len` alone, whatever `head` says.
-pub fn write_head(out: &mut Vec<u8>, route: &Route, head: &Head, len: Option<u64>) {
-    let (upstream, start) = (&route.upstream, out.len());
+pub fn write_head(out: &mut Vec<u8>, target: &Target, head: &Head, len: Option<u64>) {
+    let (route, server, start) = (target.route(), target.config(), out.len());
+    let edits = Some(&route.edits).filter(|it| it.has_header_edits());
     out.extend_from_slice(head.method.as_str().as_bytes());
     out.push(b' ');
     if &*head.target != "*" {
-        out.extend_from_slice(upstream.base_path.as_bytes());
+        out.extend_from_slice(server.base_path.as_bytes());
     }
-    out.extend_from_slice(&escape::restore(head.target.as_bytes()));
+    out.extend_from_slice(&escape::restore(
+        prefix::strip(route, &head.target).as_bytes(),
+    ));
     out.extend_from_slice(b" HTTP/1.1\r\n");
     let (mut has_host, mut has_length) = (false, false);
     for (name, mut value) in head.fields.iter() {
         match name {
+            _ if edits.is_some_and(|it| it.drops(name)) => continue,
             b"host" if route.preserve_host => has_host = true,
-            b"host" => (has_host, value) = (true, upstream.host_header.as_bytes()),
+            b"host" => (has_host, value) = (true, server.host_header.as_bytes()),
             b"content-length" => {
                 has_length = true;
                 continue;
@@ -122,8 +137,18 @@ pub fn write_head(out: &mut Vec<u8>, route: &Route, head: &Head, len: Option<u64
         }
         headers::write_line(out, name, value);
     }
+    // The response to a TRACE is its request, which would show these values to the client.
+    for (name, value) in route
+        .edits
+        .set
+        .iter()
+        .filter(|_| head.method != Method::TRACE)
+    {
+        has_host |= name == "host";
+        headers::write_line(out, name.as_ref(), value.reveal());
+    }
     if !has_host {
-        headers::write_line(out, b"host", upstream.host_header.as_bytes());
+        headers::write_line(out, b"host", server.host_header.as_bytes());
     }
     match len {
         None => headers::write_line(out, b"transfer-encoding", b"chunked"),

@@ -184,6 +184,10 @@ impl Request for Ask {
         self.deposit.clone()
     }
 
+    fn tenant(&self) -> Option<Tenant> {
+        None
+    }
+
     fn mint_tokens(&self) -> Option<Tokens> {
         None
     }

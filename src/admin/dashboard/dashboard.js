@@ -33,17 +33,22 @@ function setText(element, text) {
 
 // Rows stay in place from one refresh to the next, so that no click or selection is lost.
 function fill(body, rows) {
-  const wanted = new Set(rows.map(([first]) => first.text));
+  const keyOf = ([first]) => first.key ?? first.text;
+  const wanted = new Set(rows.map(keyOf));
   const kept = new Map([...body.rows].map((row) => [row.dataset.key, row]));
   kept.forEach((row, key) => wanted.has(key) || row.remove());
   for (const [index, cells] of rows.entries()) {
-    const row = kept.get(cells[0].text) ?? body.insertRow(index);
-    row.dataset.key = cells[0].text;
+    const row = kept.get(keyOf(cells)) ?? body.insertRow(index);
+    row.dataset.key = keyOf(cells);
     for (const [column, { text, kind = "", action }] of cells.entries()) {
       const cell = row.cells[column] ?? row.insertCell();
       cell.className = kind;
       if (!action) setText(cell, text);
-      else if (!cell.firstChild) cell.append(Object.assign(document.createElement("button"), { textContent: text, onclick: action }));
+      else {
+        const button = cell.querySelector("button") ?? cell.appendChild(document.createElement("button"));
+        setText(button, text);
+        button.onclick = action;
+      }
     }
   }
 }
@@ -54,19 +59,26 @@ function showHealth(trouble) {
 }
 
 function showOverview(overview) {
-  const { routes, memory } = overview;
+  const { routes, servers, memory } = overview;
   const clients = Object.entries(overview.uncollected)
     .map(([name, counts]) => ({ name, ...counts }))
     .filter((client) => client.waiting + client.expired > 0);
   setText(byId("about"), `${overview.version} · ${overview.store}`);
-  showHealth((!overview.is_store_up && "The store is down") || (overview.is_draining && "Stopping"));
+  const counted = (count, one, many) => count > 0 && `${count} ${count === 1 ? one : many}`;
+  const troubles = [
+    !overview.is_store_up && "The store is down",
+    overview.is_draining && "Stopping",
+    counted(servers.filter(({ state }) => state === "down").length, "server is down", "servers are down"),
+    counted(routes.filter(({ paused }) => paused).length, "route is paused", "routes are paused"),
+  ];
+  showHealth(troubles.filter(Boolean).join(" · "));
   for (const key of ["queued", "running", "saved"]) setText(byId(key), number(sum(routes, key)));
   setText(byId("expired"), number(sum(clients, "expired")));
   setText(byId("connections"), number(overview.connections));
   setText(byId("memory"), `${((100 * memory.used) / memory.limit).toFixed(1)}%`);
 
-  const routeRow = (route) => [{ text: route.name }, ...ROUTE_FIGURES.map((key) => figure(route[key], key))];
   fill(byId("routes"), routes.map(routeRow));
+  fill(byId("servers"), servers.map(serverRow));
   const clientRow = (client) => [{ text: client.name }, figure(client.waiting, "queued"), figure(client.expired, "failed")];
   fill(byId("clients"), clients.map(clientRow));
 
@@ -74,6 +86,36 @@ function showOverview(overview) {
   byId("route").append(...routes.filter(({ name }) => !offered.has(name)).map(({ name }) => new Option(name, name)));
   plotDuration(byId("duration"), overview.trend, duration);
   plotThroughput(byId("throughput"), overview.trend, rounded);
+}
+
+function routeRow(route) {
+  const why = route.explanation ?? (route.paused ? "the route is paused" : "");
+  const toggle = { text: route.paused ? "Resume" : "Pause", kind: "switch", action: () => setPaused(route.name, !route.paused) };
+  return [
+    { text: route.name },
+    route.can_pause ? toggle : { text: "" },
+    { text: why, kind: `words ${route.paused ? "paused" : (route.queue_reason ?? "")}` },
+    ...ROUTE_FIGURES.map((key) => figure(route[key], key)),
+  ];
+}
+
+function serverRow({ upstream, server, state, cause }) {
+  return [
+    { text: server, key: `${upstream} ${server}` },
+    { text: state, kind: state },
+    { text: upstream === server ? "" : upstream },
+    { text: cause ?? "", kind: "words" },
+  ];
+}
+
+async function act(path, notice, subject) {
+  const detail = await ask(path, {}, "POST").then((answer) => answer.detail, (error) => error.message);
+  setText(byId(notice), `${subject}: ${detail}`);
+  await refresh();
+}
+
+function setPaused(name, paused) {
+  return act(`routes/${encodeURIComponent(name)}/${paused ? "pause" : "resume"}`, "route-notice", `Route ${name}`);
 }
 
 function jobRow(job) {
@@ -99,10 +141,7 @@ function jobRow(job) {
 
 async function cancel(job) {
   if (!confirm(`Cancel job ${job.job}, ${job.method} ${job.path}, for every client that waits for it?`)) return;
-  const outcome = ask(`jobs/${job.job}/cancel`, {}, "POST");
-  const detail = await outcome.then((answer) => answer.detail, (error) => error.message);
-  setText(byId("notice"), `Job ${job.job}: ${detail}`);
-  await refresh();
+  await act(`jobs/${job.job}/cancel`, "notice", `Job ${job.job}`);
 }
 
 async function refresh() {

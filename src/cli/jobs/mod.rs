@@ -2,24 +2,20 @@
 
 mod default_store;
 mod output;
-mod remote;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::net::SocketAddr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Location;
+use super::remote::{ADMIN_HINT, Remote};
 use crate::app;
-use crate::config::{Admin, Config, ConfigError, Storage, StoreKind};
+use crate::config::{Admin, Config, ConfigError, Listen, Storage, StoreKind};
 use crate::job::{JobNumber, JobState, Time};
 use crate::store::history::{Archive, ArchiveError, Filter, Query, ago, moment};
 use output::{Format, Output};
-use remote::Remote;
-
-const ADMIN_HINT: &str = "give --admin-listen ADDR, or a --config that has [admin]";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -125,6 +121,7 @@ pub fn run(command: Command) -> Result<(), ArchiveError> {
                 "a cancel goes through the admin listener; {ADMIN_HINT}"
             ))?;
             let detail = Remote::new(admin).cancel(JobNumber(number))?;
+            let detail = detail.ok_or_else(|| unknown(JobNumber(number)))?;
             writeln!(out, "Job {number} is cancelled. {detail}")?;
         }
     }
@@ -155,7 +152,7 @@ impl JobSource {
     fn load(
         &self,
         needs_admin: impl FnOnce(&Storage) -> bool,
-    ) -> Result<(Storage, Option<SocketAddr>, Option<Admin>), ConfigError> {
+    ) -> Result<(Storage, Option<Listen>, Option<Admin>), ConfigError> {
         let overrides = self.location.overrides(vec![
             ("listen", self.listen.clone()),
             ("admin_listen", self.admin_listen.clone()),

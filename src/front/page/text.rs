@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::front::status::whole_seconds;
-use crate::job::{FailureKind, Progress};
+use crate::job::{FailureKind, Progress, QueueReason};
 use crate::store::{Stage, Status};
 
 #[derive(Default)]
@@ -18,15 +18,7 @@ pub struct PageText {
 impl PageText {
     pub fn of(status: &Status) -> PageText {
         let (title, detail) = match &status.stage {
-            Stage::Queued(0) => ("Waiting for its turn", "Your request is next.".into()),
-            Stage::Queued(1) => (
-                "Waiting for its turn",
-                "There is 1 request ahead of yours.".into(),
-            ),
-            Stage::Queued(ahead) => (
-                "Waiting for its turn",
-                format!("There are {ahead} requests ahead of yours."),
-            ),
+            Stage::Queued(ahead) => explain_wait(status.queue_reason, *ahead),
             Stage::Running => (
                 "Working on it",
                 "This page will move on to the result by itself.".into(),
@@ -53,6 +45,34 @@ impl PageText {
                 .into(),
         }
     }
+}
+
+fn explain_wait(reason: Option<QueueReason>, ahead: usize) -> (&'static str, String) {
+    let place = match ahead {
+        0 => "Your request is next.".into(),
+        1 => "There is 1 request ahead of yours.".into(),
+        _ => format!("There are {ahead} requests ahead of yours."),
+    };
+    let (title, cause) = match reason {
+        Some(QueueReason::UpstreamDown) => (
+            "Waiting for the service to come back",
+            "The service cannot be reached just now, and your request keeps its place.",
+        ),
+        Some(QueueReason::Paused) => (
+            "Waiting for the service to resume",
+            "The service is paused, and your request keeps its place.",
+        ),
+        Some(QueueReason::Rate) => (
+            "Waiting for its turn",
+            "The service takes requests at a limited rate.",
+        ),
+        Some(QueueReason::Retry) => {
+            let cause = "The service could not answer just now, and will be asked again shortly.";
+            return ("Waiting to try again", cause.into());
+        }
+        Some(QueueReason::Concurrency) | None => return ("Waiting for its turn", place),
+    };
+    (title, format!("{cause} {place}"))
 }
 
 fn explain(kind: FailureKind, has_effects: bool) -> (&'static str, String) {

@@ -5,7 +5,7 @@ use super::{Ledger, Phase, Role, Source, Started, Topic};
 use crate::job::audience::Claimant;
 use crate::job::{
     AttemptId, Claim, Fingerprint, JobNumber, Join, KeyRules, Name, Permit, RETRY_WINDOW, Request,
-    Room, TicketKey, Time,
+    Room, Tenant, TicketKey, Time,
 };
 
 /// Ending a job visits each of its tickets in one step, which must not hold up a shared store.
@@ -24,6 +24,8 @@ pub struct Admitted<R> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     QueueFull,
+    /// The request's tenant is at `tenant_max_queue`.
+    TenantQueueFull,
     /// The Idempotency-Key was used before, for another request.
     KeyMismatch,
     /// The Idempotency-Key was used before, when callers were told apart by other rules.
@@ -50,7 +52,7 @@ impl<R: Request> Ledger<R> {
         self.admit_work(request, false, now)
     }
 
-    /// `max_queue` does not apply to work that `is_promised`.
+    /// The limits on a queue do not apply to work that `is_promised`.
     pub(super) fn admit_work(
         &mut self,
         request: &R,
@@ -87,9 +89,21 @@ impl<R: Request> Ledger<R> {
 
         let limits = *self.tables.limits(claim.route).unwrap_or(request.limits());
         let is_keyed = matches!(claim.join, Join::Keyed { .. });
-        let room = self.tables.room(&limits, is_keyed, !claim.runs_once());
-        if room == Room::None && !is_promised {
-            return Err(Refusal::QueueFull);
+        // A job whose time has come under a `rate` goes before this one, even if its timer is late.
+        self.dispatch(now);
+        let room = self.tables.room(&limits, is_keyed, !claim.runs_once(), now);
+        if room != Room::Slot && !is_promised {
+            if let Some(Tenant {
+                id,
+                max_queue: Some(most),
+            }) = request.tenant()
+                && self.tables.has_queued(claim.route, id, most)
+            {
+                return Err(Refusal::TenantQueueFull);
+            }
+            if room == Room::None {
+                return Err(Refusal::QueueFull);
+            }
         }
         self.note_write(&claim);
         let ticket = self.tables.next_ticket();
@@ -105,10 +119,11 @@ impl<R: Request> Ledger<R> {
         }
         let mut call = None;
         if room == Room::Slot {
-            self.tables.take_slot(&limits, AttemptId(ticket.0), job);
+            self.tables
+                .take_slot(&limits, AttemptId(ticket.0), job, now);
             call = Some(self.begin_attempt(job, AttemptId(ticket.0), now));
         } else {
-            self.enqueue(job, None, now);
+            self.enqueue(job, now);
         }
         Ok(Admitted {
             ticket,

@@ -96,10 +96,8 @@ impl<R: Request> Ledger<R> {
             }
         }
         for (_, number) in std::mem::take(&mut self.journal.stalled) {
-            if let Some(&State::Queued { gives_up, .. }) =
-                self.jobs.get(&number).map(|it| &it.state)
-            {
-                self.enqueue(number, gives_up, now);
+            if self.jobs.get(&number).is_some_and(|it| it.is_queued()) {
+                self.enqueue(number, now);
             }
         }
     }
@@ -157,11 +155,9 @@ impl<R: Request> Ledger<R> {
             );
             return;
         }
-        let (gives_up, job) = (self.undo_start(number, now), self.job(number));
-        job.state = State::Queued {
-            abandoned: None,
-            gives_up,
-        };
+        self.undo_start(number);
+        let job = self.job(number);
+        job.state = State::queued(None);
         let arrival = job.sender;
         self.touch_job(number);
         self.wake_all_of(number);

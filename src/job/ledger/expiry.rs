@@ -121,7 +121,7 @@ impl<R: Request> Ledger<R> {
         let Some(job) = self.jobs.get_mut(&number) else {
             return;
         };
-        let has_tickets = !job.tickets.is_empty();
+        let (has_tickets, not_before) = (!job.tickets.is_empty(), job.not_before());
         if let State::Queued { abandoned, .. } = &mut job.state {
             *abandoned = (!has_tickets).then(|| abandoned.unwrap_or(now));
         }
@@ -129,7 +129,8 @@ impl<R: Request> Ledger<R> {
             (Some((due, reason)), _) if due <= now => {
                 return self.end(number, Err(reason.into()), None, now);
             }
-            (Some((due, _)), _) => Some(until(due)),
+            _ if not_before.is_some_and(|it| it <= now) => return self.take_place(number, now),
+            (Some((due, _)), _) => Some(until(not_before.map_or(due, |it| it.min(due)))),
             (None, State::Ended(_)) => self.settle_ended(number, now),
             (None, State::Dormant) if !has_tickets => None,
             (None, _) => Some(Deadlines::default()),
@@ -143,18 +144,16 @@ impl<R: Request> Ledger<R> {
     /// When a job that waits for its turn or its callback is given up, and why.
     fn fails_at(&self, number: JobNumber) -> Option<(Time, FailureKind)> {
         let job = &self.jobs[&number];
-        let (abandoned, gives_up) = match job.state {
-            State::Queued {
-                abandoned,
-                gives_up,
-            } => (abandoned, gives_up),
+        let abandoned = match job.state {
+            State::Queued { abandoned, .. } => abandoned,
             State::Awaiting => {
                 let due = job.started.unwrap_or(job.created) + self.limits(number).timeout;
                 return Some((due, FailureKind::TimedOut));
             }
             _ => return None,
         };
-        let timeout = gives_up.unwrap_or_else(|| job.created + self.limits(number).queue_timeout);
+        let timeout =
+            (job.gives_up).unwrap_or_else(|| job.created + self.limits(number).queue_timeout);
         let cancelled = match job.claim.join {
             Join::Never => abandoned,
             Join::Read { .. } => abandoned.map(|at| at + RETRY_WINDOW),

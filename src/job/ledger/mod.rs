@@ -19,6 +19,7 @@ mod finish;
 mod queue;
 mod records;
 mod recovery;
+mod requeue;
 mod snapshot;
 mod status;
 mod visit;
@@ -29,8 +30,8 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AttemptId, Claim, Failure, Id, JobNumber, Request, RouteLimits, Tables, TicketKey, Time,
-    UpstreamId, WaiterId,
+    AttemptId, Claim, Failure, Id, JobNumber, Request, RouteLimits, ServerId, Tables, TicketKey,
+    Time, UpstreamId, WaiterId,
 };
 
 pub use admit::{Admitted, Refusal};
@@ -42,6 +43,7 @@ pub use durable::Clearance;
 pub use finish::{Offer, StreamReason};
 pub use records::{Deadlines, Job, Medium, Ticket};
 pub use recovery::{Interruption, Recovered, RecoveredJob, RecoveredTicket};
+pub use requeue::Setback;
 pub use snapshot::{Change, JobRecord, Recorded, TicketRecord};
 pub use status::{Progress, Stage, Status};
 pub use visit::{Answer, Source, TicketState};
@@ -97,6 +99,8 @@ pub struct Effects<R: Request> {
     pub watching: Vec<(Topic, WaiterId)>,
     pub started: Vec<Started<R>>,
     pub ended: Vec<Report<R>>,
+    /// The requests of jobs that have gone back to their queues, and why.
+    pub requeued: Vec<(R, Setback)>,
     /// Dropping these may close a file or free a slot, so it is left to the caller.
     pub discarded: Vec<R::Response>,
 }
@@ -115,6 +119,9 @@ pub struct Started<R> {
     pub attempt: Attempt,
     pub request: R,
     pub tokens: Option<Arc<Tokens>>,
+    pub server: Option<ServerId>,
+    /// How many times `retry` has sent the job back to its queue.
+    pub retries: u8,
 }
 
 /// How a job ended, for the operator.
@@ -139,6 +146,7 @@ impl<R: Request> Default for Effects<R> {
             watching: Vec::new(),
             started: Vec::new(),
             ended: Vec::new(),
+            requeued: Vec::new(),
             discarded: Vec::new(),
         }
     }
@@ -169,6 +177,7 @@ impl<R: Request, T: Tables<R> + 'static> Ledger<R, T> {
             && effects.watching.is_empty()
             && effects.started.is_empty()
             && effects.ended.is_empty()
+            && effects.requeued.is_empty()
             && effects.discarded.is_empty();
         (!none).then(|| std::mem::take(&mut self.effects))
     }

@@ -14,19 +14,25 @@ impl<R: Request> Ledger<R> {
             self.store(number);
         }
         self.touch_job(number);
-        self.enqueue(number, None, now);
+        self.enqueue(number, now);
         self.settle_ticket(sender);
     }
 
-    /// The job starts at once if there is room. `gives_up` takes the place of `queue_timeout`.
-    pub(super) fn enqueue(&mut self, number: JobNumber, gives_up: Option<Time>, now: Time) {
+    pub(super) fn enqueue(&mut self, number: JobNumber, now: Time) {
+        self.job(number).has_waited = true;
+        self.take_place(number, now);
+    }
+
+    /// Puts a job where its arrival places it in the queue. It starts at once if there is room.
+    pub(super) fn take_place(&mut self, number: JobNumber, now: Time) {
         let (limits, job) = (self.limits(number), self.job(number));
-        let (arrival, abandoned) = (job.sender, None);
-        job.state = State::Queued {
-            abandoned,
-            gives_up,
-        };
-        self.tables.enqueue(&limits, arrival, number);
+        match &mut job.state {
+            State::Queued { not_before, .. } => *not_before = None,
+            state => *state = State::queued(None),
+        }
+        let tenant = job.request.as_ref().and_then(R::tenant).map(|it| it.id);
+        let arrival = job.sender;
+        self.tables.enqueue(&limits, arrival, number, tenant);
         self.dispatch(now);
         self.settle_job(number, now);
     }
@@ -39,7 +45,7 @@ impl<R: Request> Ledger<R> {
 
     /// Starts every job that there is room for.
     pub fn dispatch(&mut self, now: Time) {
-        while let Some((attempt, number)) = self.tables.next_attempt() {
+        while let Some((attempt, number)) = self.tables.next_attempt(now) {
             self.start(attempt, number, now);
         }
     }
@@ -86,6 +92,8 @@ impl<R: Request> Ledger<R> {
                 job: number,
                 sender: job.sender,
             },
+            retries: job.retries,
+            server: self.tables.server_of(id),
             tokens: self.tokens(number, &request),
             request,
         }

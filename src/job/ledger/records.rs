@@ -36,8 +36,14 @@ pub struct Job<R: Request> {
     pub is_listed: bool,
     /// A store has lost a step in which the job may have been sent.
     pub is_suspect: bool,
-    /// How many times its process stopped while it ran.
+    /// How many times its process or its server stopped while it ran.
     pub crashes: u8,
+    /// How many times `retry` has sent it back to its queue.
+    pub retries: u8,
+    /// It has had to queue, so it waits out an upstream that is down.
+    pub has_waited: bool,
+    /// When it is given up in the queue, if that does not go by `queue_timeout`.
+    pub gives_up: Option<Time>,
     pub created: Time,
     /// Also set while it waits to run again.
     pub started: Option<Time>,
@@ -59,8 +65,8 @@ pub enum State<S> {
     Queued {
         /// When its last ticket left.
         abandoned: Option<Time>,
-        /// When it is given up, if that does not go by `queue_timeout`.
-        gives_up: Option<Time>,
+        /// Set while it waits for a retry's backoff. It has no place in its queue until then.
+        not_before: Option<Time>,
     },
     Running {
         /// Its response is a stream, which waits for a client to come.
@@ -197,6 +203,9 @@ impl<R: Request> Job<R> {
             is_listed: false,
             is_suspect: false,
             crashes: 0,
+            retries: 0,
+            has_waited: false,
+            gives_up: None,
             created: now,
             started: None,
             tokens: None,
@@ -233,6 +242,13 @@ impl<R: Request> Job<R> {
         matches!(self.state, State::Queued { .. })
     }
 
+    pub fn not_before(&self) -> Option<Time> {
+        match self.state {
+            State::Queued { not_before, .. } => not_before,
+            _ => None,
+        }
+    }
+
     /// Whether history lists the job: it has had an id, a key or a callback.
     pub fn is_notable(&self) -> bool {
         self.had_id || self.claim.needs_store()
@@ -244,6 +260,15 @@ impl<R: Request> Job<R> {
             State::Running { .. } => JobState::Running,
             State::Awaiting => JobState::AwaitingCallback,
             State::Ended(ending) => JobState::of(&ending.outcome),
+        }
+    }
+}
+
+impl<S> State<S> {
+    pub(super) fn queued(not_before: Option<Time>) -> Self {
+        State::Queued {
+            abandoned: None,
+            not_before,
         }
     }
 }

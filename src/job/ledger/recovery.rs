@@ -13,7 +13,7 @@ use crate::job::{
 };
 
 /// A read that was running at this many crashes may be what causes them.
-const MOST_CRASHES: u8 = 3;
+pub(super) const MOST_CRASHES: u8 = 3;
 
 /// Why an attempt ended with no outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +55,7 @@ impl<R: Request> Ledger<R> {
         let claim = job.claim;
         match job.state {
             // It had been given the slot, and not yet been started.
-            State::Queued { gives_up, .. } => self.enqueue(number, gives_up, now),
+            State::Queued { .. } => self.enqueue(number, now),
             State::Running { .. } if job.attempt == Some(id) => {
                 self.interrupt(number, how, true, now);
             }
@@ -84,11 +84,11 @@ impl<R: Request> Ledger<R> {
     fn interrupt(&mut self, number: JobNumber, how: Interruption, has_route: bool, now: Time) {
         let (limits, job) = (self.limits(number), self.job(number));
         let (claim, attempt) = (job.claim, job.attempt);
-        let gives_up = match how {
-            Interruption::Unsent => self.undo_start(number, now),
+        match how {
+            Interruption::Unsent => self.undo_start(number),
             // Sent or not, it must not be sent again, and its callback may yet come.
             _ if claim.work == Work::Callback => return self.await_callback(number, now),
-            Interruption::HandedBack if claim.is_repeatable() => self.rerun_deadline(number, now),
+            Interruption::HandedBack if claim.is_repeatable() => self.extend_wait(number, now),
             Interruption::HandedBack | Interruption::Crashed | Interruption::Forgotten => {
                 job.is_suspect |= how == Interruption::Forgotten;
                 job.crashes = job.crashes.saturating_add(1);
@@ -102,30 +102,27 @@ impl<R: Request> Ledger<R> {
                     }
                     return;
                 }
-                self.rerun_deadline(number, now)
+                self.extend_wait(number, now);
             }
-        };
+        }
         self.touch_job(number);
         self.effects.woken.push(Topic::Job(number));
-        self.enqueue(number, gives_up, now);
+        self.enqueue(number, now);
     }
 
-    /// Forgets an attempt that sent nothing. Returns when the job is given up in the queue.
-    pub(super) fn undo_start(&mut self, number: JobNumber, now: Time) -> Option<Time> {
+    /// Forgets an attempt that sent nothing.
+    pub(super) fn undo_start(&mut self, number: JobNumber) {
         let job = self.job(number);
         job.attempt = None;
-        job.started.take_if(|_| job.crashes == 0);
-        self.rerun_deadline(number, now)
+        // Only a job that has run before has a deadline of its own.
+        job.started.take_if(|_| job.gives_up.is_none());
     }
 
-    /// A job that has run has had its turn, so `queue_timeout` does not apply. Yet it cannot wait for
-    /// ever for a node that has its route.
-    fn rerun_deadline(&self, number: JobNumber, now: Time) -> Option<Time> {
-        let (job, limits) = (&self.jobs[&number], self.limits(number));
-        job.started.map(|_| match self.role {
-            Role::Node { .. } => now + limits.queue_timeout + job.limits.result_ttl,
-            Role::Sole | Role::StandIn => Time(u64::MAX),
-        })
+    /// A job that has run has had its turn, so `queue_timeout` from its arrival does not apply. Yet it
+    /// cannot wait for ever for its upstream, or for a node that has its route.
+    fn extend_wait(&mut self, number: JobNumber, now: Time) {
+        let (limits, job) = (self.limits(number), self.job(number));
+        job.gives_up = (job.started).map(|_| now + limits.queue_timeout + job.limits.result_ttl);
     }
 
     /// Lets a job that ended as `interrupted` end again, with the result of its stalled attempt.
@@ -168,17 +165,11 @@ impl<R: Request> Ledger<R> {
         let record = recovered.record;
         let (state, request, written) = match record.state {
             Recorded::Dormant(request) => (State::Dormant, Some(request), Written::Queued),
-            Recorded::Queued(request) => {
-                let (abandoned, gives_up) = (None, None);
-                (
-                    State::Queued {
-                        abandoned,
-                        gives_up,
-                    },
-                    Some(request),
-                    Written::Queued,
-                )
-            }
+            Recorded::Queued(request) => (
+                State::queued(record.not_before),
+                Some(request),
+                Written::Queued,
+            ),
             Recorded::Running(request) => (
                 State::Running { is_offered: false },
                 Some(request),
@@ -207,6 +198,8 @@ impl<R: Request> Ledger<R> {
             request,
             had_id: record.had_id,
             crashes: record.crashes,
+            retries: record.retries,
+            gives_up: record.gives_up,
             started: record.started,
             tokens: record.tokens,
             written: (self.role == Role::Sole).then_some(written),
@@ -268,7 +261,14 @@ impl<R: Request> Ledger<R> {
             State::Dormant | State::Queued { .. } if !has_route => {
                 self.end(number, Err(failure.into()), None, now);
             }
-            State::Queued { .. } => self.enqueue(number, self.rerun_deadline(number, now), now),
+            State::Queued {
+                not_before: None, ..
+            } => {
+                if self.job(number).gives_up.is_none() {
+                    self.extend_wait(number, now);
+                }
+                self.enqueue(number, now);
+            }
             State::Running { .. } => {
                 self.interrupt(number, Interruption::Crashed, has_route, now);
                 // The old attempt's mark on disk must not let a new attempt be sent.
@@ -317,7 +317,7 @@ impl<R: Request> Ledger<R> {
         self.job(number).is_suspect = true;
         self.list_tokens(number);
         self.tables
-            .take_slot(&self.limits(number), attempt.id, number);
+            .take_slot(&self.limits(number), attempt.id, number, now);
         // A sender that has cancelled has a job of its own.
         if let Some((key, mut ticket)) = sender.filter(|it| it.1.job == number) {
             if !self.has_ticket(key) {

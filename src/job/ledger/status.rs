@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::records::{Pickup, State};
 use super::{Ledger, Topic};
 use crate::job::{
-    Deliverable, Failure, Id, JobNumber, Pace, RETURN_GRACE, Request, Time, UpstreamId,
+    Deliverable, Failure, Id, JobNumber, Pace, QueueReason, RETURN_GRACE, Request, Time, UpstreamId,
 };
 
 /// Only ever reported, never invented.
@@ -22,6 +22,8 @@ pub struct Status<R: Request> {
     pub job: JobNumber,
     pub upstream: UpstreamId,
     pub stage: Stage<R>,
+    /// Set while it is queued.
+    pub queue_reason: Option<QueueReason>,
     pub progress: Option<Arc<Progress>>,
     pub eta: Option<Duration>,
     pub has_effects: bool,
@@ -64,15 +66,22 @@ impl<R: Request> Ledger<R> {
             (State::Awaiting, _) => Stage::AwaitingCallback,
             (State::Running { .. }, _) => Stage::Running,
             (State::Ended(_), None) if job.started.is_some() => Stage::Running,
-            _ => Stage::Queued(self.tables.ahead_of(&limits, job.sender)),
+            _ if job.not_before().is_some() => Stage::Queued(0),
+            _ => Stage::Queued(self.tables.ahead_of(&limits, job.sender, number)),
         };
+        let queue_reason = matches!(stage, Stage::Queued(_)).then(|| match job.not_before() {
+            Some(_) => QueueReason::Retry,
+            None => self.tables.queue_reason(&limits),
+        });
         let mut pace = || Pace {
             durations: self.tables.durations(limits.route),
             slots: limits.concurrency.min(limits.upstream_concurrency),
         };
         let eta = match (&stage, job.started) {
-            (Stage::Queued(ahead), _) => pace().for_queued(*ahead),
-            (Stage::Ended(..), _) | (_, None) => None,
+            (Stage::Queued(ahead), _) if queue_reason == Some(QueueReason::Concurrency) => {
+                pace().for_queued(*ahead)
+            }
+            (Stage::Queued(_) | Stage::Ended(..), _) | (_, None) => None,
             (_, Some(started)) => pace().for_started(now.since(started), job.progress.as_deref()),
         };
         Some(Status {
@@ -80,6 +89,7 @@ impl<R: Request> Ledger<R> {
             job: number,
             upstream: limits.upstream,
             stage,
+            queue_reason,
             eta,
             progress: job.progress.clone(),
             has_effects: job.claim.has_effects(),

@@ -27,12 +27,29 @@ pub struct Staging {
 pub struct Batch {
     pub changes: Vec<Change>,
     pub ended: Vec<Entry>,
+    pub pauses: Option<Pauses>,
     pub now: Time,
+}
+
+/// All the routes that are paused, after some change to them.
+pub struct Pauses {
+    pub routes: BTreeSet<Arc<str>>,
+    waiting: Vec<oneshot::Sender<()>>,
+}
+
+impl Pauses {
+    /// Tells those who made the change that it is on disk.
+    pub fn confirm(self) {
+        self.waiting.into_iter().for_each(|it| _ = it.send(()));
+    }
 }
 
 impl State {
     pub(super) fn has_work_for_journal(&mut self) -> bool {
-        self.ledger.rules().has_changes() || !self.history.is_empty() || !self.staging.is_empty()
+        self.ledger.rules().has_changes()
+            || !self.history.is_empty()
+            || !self.staging.is_empty()
+            || self.unwritten_pauses.is_some()
     }
 }
 
@@ -41,6 +58,7 @@ impl Store {
     pub(in crate::store) fn restore(
         &self,
         (recovered, next_job): (Recovered, JobNumber),
+        paused: BTreeSet<Arc<str>>,
         writer: Thread,
         history: Arc<dyn Archive + Send + Sync>,
     ) {
@@ -52,6 +70,7 @@ impl Store {
         self.in_memory(|State { ledger, .. }, now| {
             ledger.tables.next_job = next_job;
             ledger.tables.next_ticket = TicketKey(last_ticket.map_or(1, |it| it.0 + 1));
+            ledger.tables.queue.paused = paused;
             ledger.rules().restore(recovered, now);
         });
     }
@@ -76,7 +95,7 @@ impl Store {
             }
             clearance
         };
-        while self.0.memory.journal.get().is_some() {
+        while self.0.memory.has_journal() {
             match self.in_memory(look) {
                 Clearance::Wait => {
                     poll_fn(|cx| self.0.waiters.lock().poll(topic, waiter, cx.waker())).await;
@@ -153,6 +172,10 @@ impl Store {
             Batch {
                 changes: state.ledger.rules().take_changes(),
                 ended: state.history.take(),
+                pauses: state.unwritten_pauses.take().map(|waiting| Pauses {
+                    routes: state.ledger.tables.queue.paused.clone(),
+                    waiting,
+                }),
                 now,
             }
         })
@@ -163,9 +186,17 @@ impl Store {
     }
 
     pub(in crate::store) fn not_written(&self, batch: Batch, may_have_it: bool) {
-        let Batch { changes, ended, .. } = batch;
+        let Batch {
+            changes,
+            ended,
+            pauses,
+            ..
+        } = batch;
         let abandoned = self.in_memory(|state, now| {
             state.history.put_back(ended);
+            if pauses.is_some() {
+                state.unwritten_pauses.get_or_insert_default();
+            }
             state.ledger.rules().not_written(&changes, may_have_it, now);
             std::mem::take(&mut state.staging)
         });

@@ -6,6 +6,7 @@ mod queue;
 mod schedule;
 mod survey;
 mod tables;
+mod waiting;
 mod writes;
 
 use std::sync::{Arc, OnceLock};
@@ -13,15 +14,14 @@ use std::thread::Thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
-pub use journal::{Batch, Recovered, Staging, is_large};
+pub use journal::{Batch, Pauses, Recovered, Staging, is_large};
 pub use marks::Marks;
 pub use tables::MemoryTables;
 
 use super::history::{Archive, History};
-use super::{Backend, Store};
-use crate::config::Config;
+use super::{Backend, Store, UpstreamView};
 use crate::job::{Item, Ledger, Medium, Role, RouteLimits, Time};
 use crate::message::Request;
 
@@ -44,18 +44,26 @@ pub struct State {
     /// With a journal, only what is still to be written.
     history: History,
     staging: Vec<Staging>,
+    /// Set while the journal lacks the latest pause or resume, with those who wait for it.
+    pub unwritten_pauses: Option<Vec<oneshot::Sender<()>>>,
     next_sweep: Time,
 }
 
 impl MemoryStore {
-    pub fn new(config: &Config, role: Role) -> MemoryStore {
+    pub fn has_journal(&self) -> bool {
+        self.journal.get().is_some()
+    }
+
+    pub fn new(upstreams: &UpstreamView, role: Role) -> MemoryStore {
+        let config = &upstreams.config;
         let mut tables = MemoryTables::new(Marks::within(config.limits.memory_for_marks()));
-        tables.configure(limits(config));
+        configure(&mut tables, upstreams);
         MemoryStore {
             state: Mutex::new(State {
                 ledger: Ledger::new(tables, role),
                 history: History::new(config.storage.history),
                 staging: Vec::new(),
+                unwritten_pauses: None,
                 next_sweep: Time(0),
             }),
             deadline_moved: Notify::new(),
@@ -79,7 +87,7 @@ impl Store {
             .journal
             .get()
             .filter(|_| state.has_work_for_journal());
-        let earlier = (state.ledger.tables.deadlines.next()).filter(|it| *it < state.next_sweep);
+        let earlier = (state.ledger.tables.next_due()).filter(|it| *it < state.next_sweep);
         state.next_sweep = earlier.unwrap_or(state.next_sweep);
         drop(state);
 
@@ -92,12 +100,20 @@ impl Store {
     }
 
     /// A lower cap stops no call that is running, and a higher one starts jobs at once.
-    pub(super) fn configure_memory(&self, config: &Config) {
+    pub(super) fn configure_memory(&self, upstreams: &UpstreamView) {
         self.in_memory(|State { ledger, .. }, now| {
-            ledger.tables.configure(limits(config));
+            configure(&mut ledger.tables, upstreams);
             for number in Vec::from_iter(ledger.jobs.keys().copied()) {
                 ledger.rules().expire(Item::Job(number), now);
             }
+            ledger.rules().dispatch(now);
+        });
+    }
+
+    /// Starts the jobs that a server's return allows.
+    pub(super) fn update_health_in_memory(&self, upstreams: &UpstreamView) {
+        self.in_memory(|State { ledger, .. }, now| {
+            configure(&mut ledger.tables, upstreams);
             ledger.rules().dispatch(now);
         });
     }
@@ -128,22 +144,27 @@ impl Store {
                     None => break,
                 }
             }
+            ledger.rules().dispatch(now);
             schedule::shrink(&mut ledger.jobs);
             schedule::shrink(&mut ledger.tickets);
             ledger.tables.shrink();
             state.history.forget_old(now);
             let latest = now + LONGEST_SLEEP;
-            state.next_sweep = (ledger.tables.deadlines.next()).map_or(latest, |it| it.min(latest));
+            state.next_sweep = (ledger.tables.next_due()).map_or(latest, |it| it.min(latest));
             state.next_sweep.since(now)
         })
     }
 }
 
-fn limits(config: &Config) -> impl Iterator<Item = RouteLimits> {
+fn configure(tables: &mut MemoryTables, upstreams: &UpstreamView) {
+    let config = &upstreams.config;
     // A stand-in for Redis hears nothing of other nodes' writes, so it must cache nothing.
     let may_cache = !config.storage.is_shared();
-    config.all_routes().map(move |route| RouteLimits {
+    tables.configure(config.all_routes().map(|route| RouteLimits {
         cache_ttl: route.limits.cache_ttl * may_cache.into(),
         ..*route.limits
-    })
+    }));
+    for (route, rules) in upstreams.dispatch_rules() {
+        tables.queue.set_rules(route, rules);
+    }
 }

@@ -13,8 +13,10 @@ impl Store {
     pub(in crate::store) fn count_memory(&self, config: &Config, census: &mut Census) {
         self.in_memory(|State { ledger, .. }, _| {
             for route in config.all_routes() {
-                census.add(&route.name, ledger.tables.queue.load(route.id));
+                let queue = &ledger.tables.queue;
+                census.add(&route.name, queue.load(route.id), queue.reason(route.id));
             }
+            census.paused.clone_from(&ledger.tables.queue.paused);
             census.uncollected.clone_from(&ledger.tables.uncollected);
             census.is_up = !ledger.rules().is_down();
         });

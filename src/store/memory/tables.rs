@@ -11,8 +11,9 @@ use super::queue::Queue;
 use super::schedule::{Schedule, shrink};
 use super::writes::Writes;
 use crate::job::{
-    AttemptId, Deadlines, Fingerprint, Id, Item, JobNumber, KeyRules, Medium, Name, Request, Room,
-    RouteId, RouteLimits, Scope, Tables, TicketKey, Time, Uncollected,
+    AttemptId, Deadlines, Fingerprint, Id, Item, JobNumber, KeyRules, Medium, Name, QueueReason,
+    Request, Room, RouteId, RouteLimits, Scope, ServerId, Tables, TenantId, TicketKey, Time,
+    Uncollected,
 };
 
 pub struct MemoryTables {
@@ -75,6 +76,16 @@ impl MemoryTables {
         shrink(&mut self.names);
         shrink(&mut self.ids);
         self.writes.shrink();
+        self.queue.shrink();
+    }
+
+    /// When a deadline passes, or a rate lets a job start.
+    pub fn next_due(&self) -> Option<Time> {
+        self.deadlines
+            .next()
+            .into_iter()
+            .chain(self.queue.next_start)
+            .min()
     }
 
     #[cfg(test)]
@@ -205,12 +216,20 @@ impl<R: Request> Tables<R> for MemoryTables {
         count.expired = count.expired.saturating_add_signed(expired);
     }
 
-    fn room(&mut self, limits: &RouteLimits, _: bool, _: bool) -> Room {
-        self.queue.room(limits)
+    fn room(&mut self, limits: &RouteLimits, _: bool, _: bool, now: Time) -> Room {
+        self.queue.room(limits, now)
     }
 
-    fn take_slot(&mut self, limits: &RouteLimits, attempt: AttemptId, _: JobNumber) {
-        self.queue.take_slot(limits, attempt);
+    fn has_queued(&mut self, route: RouteId, tenant: TenantId, count: usize) -> bool {
+        self.queue.queued_by(route, tenant) >= count
+    }
+
+    fn take_slot(&mut self, limits: &RouteLimits, attempt: AttemptId, _: JobNumber, now: Time) {
+        self.queue.take_slot(limits, attempt, now);
+    }
+
+    fn server_of(&self, attempt: AttemptId) -> Option<ServerId> {
+        self.queue.server_of(attempt)
     }
 
     fn free_slot(&mut self, attempt: AttemptId) {
@@ -222,26 +241,36 @@ impl<R: Request> Tables<R> for MemoryTables {
     }
 
     fn has_slot(&mut self, attempt: AttemptId) -> bool {
-        self.queue.has_slot(attempt)
+        self.queue.server_of(attempt).is_some()
     }
 
-    fn enqueue(&mut self, limits: &RouteLimits, arrival: TicketKey, job: JobNumber) {
-        self.queue.push(limits, arrival, job);
+    fn enqueue(
+        &mut self,
+        limits: &RouteLimits,
+        arrival: TicketKey,
+        job: JobNumber,
+        tenant: Option<TenantId>,
+    ) {
+        self.queue.push(limits, arrival, job, tenant);
     }
 
     fn dequeue(&mut self, limits: &RouteLimits, arrival: TicketKey, job: JobNumber) {
         self.queue.remove(limits, arrival, job);
     }
 
-    fn next_attempt(&mut self) -> Option<(AttemptId, JobNumber)> {
+    fn next_attempt(&mut self, now: Time) -> Option<(AttemptId, JobNumber)> {
         let attempt = AttemptId(self.next_ticket.0);
-        let job = self.queue.start_next(attempt)?;
+        let job = self.queue.start_next(attempt, now)?;
         self.next_ticket.0 += 1;
         Some((attempt, job))
     }
 
-    fn ahead_of(&mut self, limits: &RouteLimits, arrival: TicketKey) -> usize {
-        self.queue.ahead_of(limits, arrival)
+    fn ahead_of(&mut self, limits: &RouteLimits, arrival: TicketKey, job: JobNumber) -> usize {
+        self.queue.ahead_of(limits, arrival, job)
+    }
+
+    fn queue_reason(&mut self, limits: &RouteLimits) -> QueueReason {
+        self.queue.reason(limits.route)
     }
 
     fn note_duration(&mut self, route: RouteId, duration: Duration) {

@@ -4,7 +4,9 @@ use std::fmt::{self, Display};
 use std::io::Write;
 
 use super::NodeId;
-use crate::job::{AttemptId, Fingerprint, JobNumber, RouteId, Scope, TicketKey, UpstreamId};
+use crate::job::{
+    AttemptId, Fingerprint, JobNumber, RouteId, Scope, TenantId, TicketKey, UpstreamId,
+};
 
 /// Begins every key of format 2. The braces keep them all in one slot of a Redis Cluster.
 pub const PREFIX: &str = "longhold:{jobs}:v2:";
@@ -130,7 +132,7 @@ macro_rules! spell {
 
 spell!(u64, i64, usize => |it, out| out.extend(itoa::Buffer::new().format(*it).as_bytes()));
 spell!(JobNumber, TicketKey, AttemptId => |it, out| { it.0 }.write(out));
-spell!(RouteId, UpstreamId, Scope, NodeId => |it, out| write!(out, "{:x}", { it.0 }).expect("a vector takes any write"));
+spell!(RouteId, UpstreamId, TenantId, Scope, NodeId => |it, out| write!(out, "{:x}", { it.0 }).expect("a vector takes any write"));
 spell!(Fingerprint => |it, out| out.extend(it.0));
 spell!(String => |it, out| out.extend(it.as_bytes()));
 

@@ -12,7 +12,7 @@ use super::fault::Fault;
 use super::record::Job;
 use super::script::millis;
 use super::{Ledger, RedisStore, format_1};
-use crate::job::{FailureKind, JobNumber, JobState, Load, Time, Uncollected};
+use crate::job::{FailureKind, JobNumber, JobState, Load, Tables, Time, Uncollected};
 use crate::store::history::{Entry, Query};
 use crate::store::{Census, Down, Report};
 
@@ -214,15 +214,16 @@ impl RedisStore {
         let count = |ledger: &mut Ledger, _| {
             let tables = &mut ledger.tables;
             let config = tables.context.config.clone();
-            let routes = config
-                .all_routes()
-                .map(|it| (it.clone(), tables.ask(command!["LOAD", it.id])));
+            let routes = config.all_routes().map(|it| {
+                let load = tables.ask(command!["LOAD", it.id]);
+                (it.clone(), load, tables.queue_reason(&it.limits))
+            });
             routes.collect::<Vec<_>>()
         };
-        for (route, load) in self.ask(count).await? {
+        for (route, load, reason) in self.ask(count).await? {
             let (queued, running) = load.split_once(' ').unwrap_or_default();
             let [queued, running] = [queued, running].map(|it| it.parse().unwrap_or_default());
-            census.add(&route.name, Load { queued, running });
+            census.add(&route.name, Load { queued, running }, reason);
         }
         let mut read = redis::pipe();
         read.hgetall(format!("{PREFIX}uncollected"))

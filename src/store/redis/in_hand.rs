@@ -3,12 +3,14 @@
 use bytes::Bytes;
 use foldhash::HashMap;
 
-use crate::job::{Attempt, AttemptId, JobNumber, TicketKey};
+use crate::job::{Attempt, AttemptId, JobNumber, ServerId, TicketKey};
 use crate::store::Answer;
 
 #[derive(Default)]
 pub struct InHand {
     attempts: HashMap<AttemptId, HeldSlot>,
+    /// The server that came with each slot on a named upstream.
+    servers: HashMap<AttemptId, ServerId>,
     visits: HashMap<TicketKey, Visits>,
 }
 
@@ -51,6 +53,15 @@ impl InHand {
 
     pub(super) fn free_slot(&mut self, attempt: AttemptId) {
         self.attempts.remove(&attempt);
+        self.servers.remove(&attempt);
+    }
+
+    pub(super) fn note_server(&mut self, attempt: AttemptId, server: ServerId) {
+        self.servers.insert(attempt, server);
+    }
+
+    pub fn server_of(&self, attempt: AttemptId) -> Option<ServerId> {
+        self.servers.get(&attempt).copied()
     }
 
     pub(super) fn has_slot(&self, attempt: AttemptId) -> bool {

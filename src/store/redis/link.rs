@@ -17,7 +17,7 @@ use super::connect::{Connection, Dialer};
 use super::fault::{Fault, StoreError};
 use super::membership::Membership;
 use super::outbox::Pending;
-use super::script::{Header, Reply, millis};
+use super::script::{Header, Reply, millis, server_id};
 use super::transaction::{Knowledge, Transaction, Workspace};
 use super::{Context, Ledger, RedisStore, migration};
 use crate::job::{AttemptId, Interruption, JobNumber, Phase, Role, Tables, Time, Topic};
@@ -209,7 +209,7 @@ impl Link {
         let is_draining = store.phase() > Phase::Serving;
         (header.node, header.now) = (redis.node.to_string(), millis(now));
         (header.serial, header.heard) = (self.serial, self.heard);
-        header.is_paused = is_draining || self.membership.is_migrating.load(Ordering::Relaxed);
+        header.takes_no_work = is_draining || self.membership.is_migrating.load(Ordering::Relaxed);
         header.settings = self.changed_settings(&context);
 
         let needs_room = |step: &Pending| step.if_down == IfDown::FailIfFull;
@@ -290,6 +290,9 @@ impl Link {
             self.spare_since = Instant::now();
         }
         self.workspace.cache.clear_if_full();
+        for (attempt, server) in &reply.servers {
+            (redis_of(&self.store).in_hand()).note_server(*attempt, server_id(server));
+        }
         let mut answers = std::mem::take(&mut reply.answers).into_iter();
         for (mut step, verdict) in steps.into_iter().zip(reply.verdicts.bytes()) {
             if verdict == b'1' {
@@ -325,9 +328,12 @@ impl Link {
             }
         }
         if let Some((route, read)) = commit.slot_read
-            && knowledge.answers.get(&read).is_some_and(|it| it != "1")
+            && let Some(answer) = knowledge.answers.get(&read)
         {
-            self.workspace.saturated.insert(route);
+            match answer == "1" {
+                true => self.workspace.saturated.remove(&route),
+                false => self.workspace.saturated.insert(route),
+            };
         }
     }
 
@@ -452,17 +458,16 @@ impl Link {
                     .for_each(|it| redis_of(&store).in_hand().abort(it));
                 store.0.waiters.lock().take(&topics)
             }
-            (b"moved", _) => store
-                .0
-                .waiters
-                .lock()
-                .take_where(|it| matches!(it, Topic::Queue(_))),
+            (b"moved", _) => {
+                store.wake_queue_watchers();
+                return None;
+            }
             (b"granted", Some(slot)) => {
-                let (attempt, job) = str::from_utf8(slot).ok()?.split_once(' ')?;
-                self.accept_grant(
-                    AttemptId(attempt.parse().ok()?),
-                    JobNumber(job.parse().ok()?),
-                );
+                let mut words = str::from_utf8(slot).ok()?.split(' ');
+                let mut number = || words.next()?.parse().ok();
+                let (attempt, job) = (AttemptId(number()?), JobNumber(number()?));
+                (redis_of(&store).in_hand()).note_server(attempt, server_id(words.next()?));
+                self.accept_grant(attempt, job);
                 return None;
             }
             _ => {

@@ -18,9 +18,11 @@ use super::fault::Fault;
 use super::in_hand::LastSeen;
 use super::link::{Link, fail_in_doubt, redis_of};
 use super::outbox::Pending;
-use super::script::{Header, Holdings, Joined, Joining, Settings, Tended, Tending, millis};
+use super::script::{
+    Header, Holdings, Joined, Joining, RouteSettings, Settings, Tended, Tending, millis,
+};
 use super::{Context, Ledger, NodeId};
-use crate::config::ConcurrencyScope;
+use crate::config::{ConcurrencyScope, Route};
 use crate::job::{
     AttemptId, Claim, Interruption, Item, JobNumber, Join, Phase, RouteLimits, TicketKey, Time,
 };
@@ -250,11 +252,14 @@ impl Link {
         for limits in routes().map(|it| &it.limits) {
             digest.write(&rmp_serde::to_vec(limits).expect("it is plain data"));
         }
+        let settings_of = |route: &Arc<Route>| {
+            let rules = &context.dispatch_rules[&route.id];
+            let settings = RouteSettings::new(route.limits.concurrency, rules);
+            (format!("{:x}", route.id.0), settings)
+        };
         Some(Settings {
             concurrency: context.config.concurrency,
-            caps: routes()
-                .map(|it| (format!("{:x}", it.id.0), it.limits.concurrency))
-                .collect(),
+            routes: routes().map(settings_of).collect(),
             digest: digest.finish() as u32,
         })
     }
@@ -301,6 +306,7 @@ impl Link {
     /// An error means that this node has resigned.
     pub fn take_in_tended(&mut self, tended: Tended) -> Result<(), Fault> {
         self.membership.last_join = tended.last_join;
+        self.store.copy_pauses(tended.paused);
         if !self.chores.is_empty() {
             self.tend_by(Time(0));
         }

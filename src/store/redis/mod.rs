@@ -39,11 +39,12 @@ pub use fault::StoreError;
 pub use link::join;
 
 use super::step::IfDown;
-use super::{Down, Store};
+use super::{Down, Store, UpstreamView};
 use crate::config::{Config, Redis};
-use crate::job::{self, RouteId, RouteLimits, Time};
+use crate::job::{self, DispatchRules, RouteId, RouteLimits, Time};
 use crate::message::{Budget, Request, random};
 use bodies::Bodies;
+use command::command;
 use connect::Commands;
 use in_hand::InHand;
 use outbox::{Outbox, Pending};
@@ -71,17 +72,21 @@ pub struct RedisStore {
     is_resigning: AtomicBool,
 }
 
-/// What a transaction needs in order to read and write records. A reload replaces it.
+/// What a transaction needs in order to read and write records. A reload replaces it, and so does
+/// a change in a server's health.
 pub struct Context {
     config: Arc<Config>,
     limits: HashMap<RouteId, RouteLimits>,
+    dispatch_rules: HashMap<RouteId, DispatchRules>,
     budget: Budget,
     bodies: Arc<Bodies>,
 }
 
 impl Context {
-    fn new(config: &Arc<Config>, budget: &Budget, bodies: Arc<Bodies>) -> Arc<Context> {
+    fn new(upstreams: &UpstreamView, budget: &Budget, bodies: Arc<Bodies>) -> Arc<Context> {
+        let config = &upstreams.config;
         Arc::new(Context {
+            dispatch_rules: upstreams.dispatch_rules().collect(),
             config: config.clone(),
             limits: config.all_routes().map(|it| (it.id, *it.limits)).collect(),
             budget: budget.clone(),
@@ -91,11 +96,11 @@ impl Context {
 }
 
 impl RedisStore {
-    pub fn new(config: &Arc<Config>, settings: &Redis, budget: &Budget) -> RedisStore {
+    pub fn new(upstreams: &UpstreamView, settings: &Redis, budget: &Budget) -> RedisStore {
         RedisStore {
             node: NodeId(u64::from_be_bytes(random()) >> 16),
             settings: settings.clone(),
-            context: Context::new(config, budget, Arc::default()).into(),
+            context: Context::new(upstreams, budget, Arc::default()).into(),
             outbox: Outbox::default(),
             in_hand: Mutex::default(),
             commands: ArcSwapOption::empty(),
@@ -106,10 +111,20 @@ impl RedisStore {
     }
 
     /// Redis hears of the new routes together with the next steps, so before any request for them.
-    pub fn configure(&self, config: &Arc<Config>) {
+    pub fn configure(&self, upstreams: &UpstreamView) {
         let old = self.context.load();
-        (self.context).store(Context::new(config, &old.budget, old.bodies.clone()));
+        (self.context).store(Context::new(upstreams, &old.budget, old.bodies.clone()));
         self.tend_soon();
+    }
+
+    pub async fn set_paused(&self, route: String, is_paused: bool) -> Result<(), Down> {
+        let pause = move |ledger: &mut Ledger, _| {
+            ledger
+                .tables
+                .writes
+                .push(command!["PAUSE", route, is_paused]);
+        };
+        self.ask(pause).await
     }
 
     pub(super) fn submit<T: Send + 'static, U: Send + 'static>(

@@ -1,11 +1,12 @@
 //! The script, what it is told and what it answers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{AttemptId, JobNumber, TicketKey, Time};
+use crate::job::{AttemptId, DispatchRules, JobNumber, ServerId, TicketKey, Time};
 
 /// Each file is a block, so that its own names stay its own.
 macro_rules! blocks {
@@ -18,7 +19,7 @@ macro_rules! blocks {
 pub fn source(may_overfill: bool) -> String {
     let flags = if may_overfill { " flags=allow-oom" } else { "" };
     let (context, run) = (include_str!("lua/context.lua"), include_str!("lua/run.lua"));
-    let blocks = blocks!("nodes", "records", "queue", "loss", "membership");
+    let blocks = blocks!("nodes", "records", "waiting", "queue", "loss", "membership");
     format!("#!lua{flags}\n{context}{blocks}{run}")
 }
 
@@ -30,8 +31,7 @@ pub struct Header {
     /// The last call that this node knows to have written something.
     pub heard: u64,
     pub now: u64,
-    /// The node must be granted no slot.
-    pub is_paused: bool,
+    pub takes_no_work: bool,
     pub spare_numbers: u64,
     pub settings: Option<Settings>,
     pub join: Option<Joining>,
@@ -41,10 +41,36 @@ pub struct Header {
 #[derive(Serialize)]
 pub struct Settings {
     pub concurrency: usize,
-    /// By route.
-    pub caps: BTreeMap<String, usize>,
+    pub routes: BTreeMap<String, RouteSettings>,
     /// Changes when a deadline may have.
     pub digest: u32,
+}
+
+/// A route's `concurrency` and its [`DispatchRules`]. Spans are in microseconds.
+#[derive(Serialize)]
+pub struct RouteSettings {
+    cap: usize,
+    name: Arc<str>,
+    up: Vec<String>,
+    down: Vec<String>,
+    server_cap: usize,
+    interval: u64,
+    slack: u64,
+}
+
+impl RouteSettings {
+    pub fn new(cap: usize, rules: &DispatchRules) -> RouteSettings {
+        let spell = |ids: &[ServerId]| ids.iter().map(|it| format!("{:x}", { it.0 })).collect();
+        RouteSettings {
+            cap,
+            name: rules.name.clone(),
+            up: spell(&rules.up),
+            down: spell(&rules.down),
+            server_cap: rules.server_concurrency,
+            interval: rules.interval.as_micros() as u64,
+            slack: rules.slack().as_micros() as u64,
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -81,6 +107,8 @@ pub struct Reply {
     pub answers: Vec<Vec<String>>,
     pub jobs: Vec<FetchedJob>,
     pub grants: Vec<(AttemptId, JobNumber)>,
+    /// The servers of the slots that this node has taken or been granted, on named upstreams.
+    pub servers: Vec<(AttemptId, String)>,
     /// The first spare number for jobs, and for tickets.
     pub spare: Option<(u64, u64)>,
     pub tend_at: Option<u64>,
@@ -112,6 +140,7 @@ pub struct Tended {
     pub due: Vec<String>,
     pub last_join: u64,
     pub has_peers: bool,
+    pub paused: BTreeSet<Arc<str>>,
     /// Some of the work of a node that has lapsed or is resigning. None is left if it is empty.
     pub abandoned: Option<Holdings>,
 }
@@ -144,6 +173,10 @@ impl From<Listed> for Holdings {
             visits: visits.map(TicketKey).collect(),
         }
     }
+}
+
+pub fn server_id(spelled: &str) -> ServerId {
+    ServerId(u64::from_str_radix(spelled, 16).unwrap_or_default())
 }
 
 pub fn millis(time: Time) -> u64 {

@@ -15,8 +15,8 @@ use super::command::{Command, Key, command};
 use super::record::{Damaged, Job, Ticket};
 use super::{Context, NodeId};
 use crate::job::{
-    AttemptId, Deadlines, Doubt, Fingerprint, Id, Item, JobNumber, KeyRules, Name, Room, RouteId,
-    RouteLimits, Scope, Tables, TicketKey, Time,
+    AttemptId, Deadlines, Doubt, Fingerprint, Id, Item, JobNumber, KeyRules, Name, QueueReason,
+    Room, RouteId, RouteLimits, Scope, Tables, TenantId, TicketKey, Time,
 };
 use crate::message::Request;
 
@@ -368,7 +368,7 @@ impl Tables<Arc<Request>> for Transaction {
         }
     }
 
-    fn room(&mut self, limits: &RouteLimits, is_keyed: bool, may_overtake: bool) -> Room {
+    fn room(&mut self, limits: &RouteLimits, is_keyed: bool, may_overtake: bool, _: Time) -> Room {
         let RouteLimits {
             route,
             upstream,
@@ -388,13 +388,21 @@ impl Tables<Arc<Request>> for Transaction {
             self.assume(slot, "1");
             return Room::Slot;
         }
+        // A mere guess is checked, though, since a job that has queued waits out an upstream that is down.
+        if !self.knowledge.answers.contains_key(&slot) {
+            self.assume(slot, "");
+        }
         match &*self.assume(command!["FULL", route, upstream, max_queue], "") {
             "" => Room::Queue,
             _ => Room::None,
         }
     }
 
-    fn take_slot(&mut self, limits: &RouteLimits, attempt: AttemptId, job: JobNumber) {
+    fn has_queued(&mut self, route: RouteId, tenant: TenantId, count: usize) -> bool {
+        self.assume(command!["HAS_QUEUED", route, tenant, count], "") == "1"
+    }
+
+    fn take_slot(&mut self, limits: &RouteLimits, attempt: AttemptId, job: JobNumber, _: Time) {
         self.writes.push(command![
             "TAKE",
             attempt,
@@ -418,14 +426,16 @@ impl Tables<Arc<Request>> for Transaction {
         self.assume(command!["HEXISTS", Key("slots:", self.node), attempt], "1") == "1"
     }
 
-    fn enqueue(&mut self, limits: &RouteLimits, arrival: TicketKey, job: JobNumber) {
-        self.writes.push(command![
-            "ENQUEUE",
-            limits.route,
-            limits.upstream,
-            arrival,
-            job
-        ]);
+    fn enqueue(
+        &mut self,
+        limits: &RouteLimits,
+        arrival: TicketKey,
+        job: JobNumber,
+        tenant: Option<TenantId>,
+    ) {
+        let mut enqueue = command!["ENQUEUE", limits.route, limits.upstream, arrival, job];
+        tenant.inspect(|it| enqueue.push(it));
+        self.writes.push(enqueue);
         self.queued.push(job);
     }
 
@@ -433,13 +443,24 @@ impl Tables<Arc<Request>> for Transaction {
         self.writes.push(command!["DEQUEUE", limits.route, job]);
     }
 
-    fn next_attempt(&mut self) -> Option<(AttemptId, JobNumber)> {
+    fn next_attempt(&mut self, _: Time) -> Option<(AttemptId, JobNumber)> {
         None
     }
 
-    fn ahead_of(&mut self, limits: &RouteLimits, arrival: TicketKey) -> usize {
-        let ahead = self.ask(command!["AHEAD", limits.route, limits.upstream, arrival]);
+    fn ahead_of(&mut self, limits: &RouteLimits, arrival: TicketKey, job: JobNumber) -> usize {
+        let ahead = self.ask(command![
+            "AHEAD",
+            limits.route,
+            limits.upstream,
+            arrival,
+            job
+        ]);
         ahead.parse().unwrap_or_default()
+    }
+
+    fn queue_reason(&mut self, limits: &RouteLimits) -> QueueReason {
+        let reason = self.ask(command!["REASON", limits.route, limits.upstream]);
+        QueueReason::of_queue_named(&reason).unwrap_or(QueueReason::Concurrency)
     }
 
     fn note_duration(&mut self, route: RouteId, duration: Duration) {

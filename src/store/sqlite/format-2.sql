@@ -2,6 +2,10 @@
 
 -- Digests of an Idempotency-Key without its caller, and of the settings that said who that was.
 ALTER TABLE jobs ADD COLUMN key_rules BLOB;
+-- How often `retry` has queued it again, when its backoff ends, and when a job that has run is given up.
+ALTER TABLE jobs ADD COLUMN retries INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE jobs ADD COLUMN not_before INTEGER;
+ALTER TABLE jobs ADD COLUMN gives_up INTEGER;
 
 -- Digests of the request's body, and of the cookie of the browser that loaded it as a page.
 ALTER TABLE tickets ADD COLUMN body BLOB;
@@ -11,5 +15,7 @@ ALTER TABLE tickets ADD COLUMN is_bound INTEGER NOT NULL DEFAULT 0;
 -- `target` has lost its query.
 ALTER TABLE tickets ADD COLUMN is_query_erased INTEGER NOT NULL DEFAULT 0;
 UPDATE tickets SET is_query_erased = 1 WHERE request IS NULL AND instr(target, '?') = 0;
+
+CREATE TABLE paused_routes (name TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
 
 PRAGMA user_version = 2;

@@ -1,5 +1,6 @@
 //! Reads the live jobs back. History is not touched, so its size does not slow a restart.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -77,6 +78,11 @@ pub fn load(
     Ok((recovered, JobNumber(last_job.0 + 1), next_message))
 }
 
+pub fn paused_routes(db: &Connection) -> Result<BTreeSet<Arc<str>>, Fault> {
+    let names = rows(db, "SELECT name FROM paused_routes", |row| Ok(row.get(0)?))?;
+    Ok(names.into_iter().collect())
+}
+
 fn rows<T>(
     db: &Connection,
     sql: &str,
@@ -146,6 +152,9 @@ impl Loader<'_> {
             sender: row.get("sender")?,
             had_id: row.get("had_id")?,
             crashes: row.get("crashes")?,
+            retries: row.get("retries")?,
+            not_before: row.get("not_before")?,
+            gives_up: row.get("gives_up")?,
             created: row.get("created")?,
             limits: Arc::new(RouteLimits {
                 result_ttl: row.get::<_, Count>("result_ttl")?.into(),

@@ -85,10 +85,14 @@ impl Journal {
         let (recovered, next_job, next_message) =
             load::load(&file.connection, config, budget, &trash)?;
         let cookies = StoredCookies::find(&file.connection)?;
+        let paused = load::paused_routes(&file.connection)?;
         file.accept()?;
         let history = Arc::new(HistoryReader::of_own(path)?);
         if !recovered.jobs.is_empty() {
             tracing::info!(jobs = recovered.jobs.len(), "recovered from the store");
+        }
+        for route in &paused {
+            tracing::warn!(route = &**route, "a route is still paused");
         }
 
         let is_closing = Arc::new(AtomicBool::new(false));
@@ -112,7 +116,12 @@ impl Journal {
             drop(end);
         })?;
         let thread = thread.thread().clone();
-        store.restore((recovered, next_job), thread.clone(), history.clone());
+        store.restore(
+            (recovered, next_job),
+            paused,
+            thread.clone(),
+            history.clone(),
+        );
         drop(go);
         Ok(Journal {
             history,

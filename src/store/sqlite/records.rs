@@ -41,6 +41,12 @@ impl<'a> Rows<'a> {
         for entry in &batch.ended {
             history::write(db, entry)?;
         }
+        if let Some(pauses) = &batch.pauses {
+            db.execute("DELETE FROM paused_routes", [])?;
+            for name in &pauses.routes {
+                db.execute("INSERT INTO paused_routes VALUES (?)", [name])?;
+            }
+        }
         for change in &batch.changes {
             match change {
                 Change::Job(record) => rows.job(record)?,
@@ -98,7 +104,8 @@ impl<'a> Rows<'a> {
             Join::Never | Join::Read { .. } => (None, None, None),
         };
         let message = message.map(|it| self.message(it)).transpose()?;
-        let sql = "INSERT OR REPLACE INTO jobs VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
+        let sql =
+            "INSERT OR REPLACE INTO jobs VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
         self.db.prepare_cached(sql)?.execute(params![
             job.number,
             state,
@@ -120,6 +127,9 @@ impl<'a> Rows<'a> {
             job.tokens.as_ref().map(|it| &it.url),
             job.tokens.as_ref().map(|it| &it.tracking),
             rules,
+            job.retries,
+            job.not_before,
+            job.gives_up,
         ])?;
         Ok(())
     }

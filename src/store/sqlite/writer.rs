@@ -13,10 +13,9 @@ use super::large::LargeBodies;
 use super::messages::{self, PIECES_PER_COMMIT};
 use super::records::Rows;
 use super::{Fault, history};
-use crate::job::Time;
 use crate::message::{Extent, Trash};
 use crate::store::Store;
-use crate::store::memory::Batch;
+use crate::store::memory::{Batch, Pauses};
 
 const PAGES_PER_SHRINK: u32 = 1024;
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
@@ -111,6 +110,7 @@ impl Writer {
         let batch = self.store.take_batch(&mut self.bodies.staging);
         let is_idle = batch.changes.is_empty()
             && batch.ended.is_empty()
+            && batch.pauses.is_none()
             && self.retry.is_none()
             && (self.garbage.is_empty() || !erase_now);
         if is_idle {
@@ -121,6 +121,7 @@ impl Writer {
             Ok(()) => {
                 self.store.written(&batch);
                 self.cookies.note(&batch);
+                batch.pauses.into_iter().for_each(Pauses::confirm);
                 if self.retry.take().is_some() {
                     tracing::info!("the store is back");
                 }
@@ -183,9 +184,7 @@ impl Writer {
     fn try_tidy(&mut self) -> rusqlite::Result<bool> {
         let db = &self.file.connection;
         let now = self.store.time_of(Instant::now());
-        let cutoff = self
-            .retention
-            .map(|span| Time(now.0.saturating_sub((Time(0) + span).0)));
+        let cutoff = self.retention.map(|span| now - span);
         let has_forgotten = cutoff.map_or(Ok(false), |cutoff| history::forget(db, cutoff))?;
         let has_more = has_forgotten || !self.garbage.is_empty() || shrink(db)?;
         self.needs_scrub |= has_more;

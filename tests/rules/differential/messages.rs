@@ -144,7 +144,7 @@ impl Ask {
             .header("accept-language", ["en", "fr"][usize::from(self.language)]);
         let (head, ()) = request.body(()).unwrap().into_parts();
         let address = Ipv4Addr::new(192, 0, 2, self.caller).into();
-        let caller = Caller::of(address, &head.headers, &config.forwarding);
+        let caller = Caller::of(Some(address), &head.headers, &config.forwarding);
         let routing = Routing::find(config, &head, &path, caller).ok();
         let request = routing.and_then(|it| {
             build_request(

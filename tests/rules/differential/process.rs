@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use super::messages::Settings;
 use super::site::{Fault, Site};
 use crate::config::Config;
-use crate::job::{JobNumber, Medium, Time};
-use crate::message::Budget;
+use crate::job::{JobNumber, Medium, Setback, Time};
+use crate::message::{Budget, Request};
 use crate::store::sqlite::Journal;
 use crate::store::{Clock, Observer, Report, Slot, Store};
 
@@ -34,6 +34,8 @@ impl Observer for Engine {
     }
 
     fn ended(&self, _: &Report) {}
+
+    fn requeued(&self, _: &Request, _: Setback) {}
 }
 
 impl Process {

@@ -12,8 +12,8 @@ local CHUNK = 128
 
 -- A transaction names its reads and writes. A name that is not in these tables is a Redis command.
 local reads, writes = {}, {}
-local nodes, records, queue, loss, membership = {}, {}, {}, {}, {}
-local reply = { answers = {}, jobs = {}, grants = {} }
+local nodes, records, waiting, queue, loss, membership = {}, {}, {}, {}, {}, {}
+local reply = { answers = {}, jobs = {}, grants = {}, servers = {} }
 
 -- Lua would spell a large number with an exponent.
 local function text(number)
@@ -44,6 +44,12 @@ local function counters(name)
     counter_sets[name] = { stored = stored, values = values }
   end
   return counter_sets[name].values
+end
+
+-- A count that reaches zero is removed.
+local function add_to(counts, name, change)
+  local count = (counts[name] or 0) + change
+  counts[name] = count > 0 and count or nil
 end
 
 local function save_counters()

@@ -37,9 +37,7 @@ function membership.join(joining)
   else
     -- The others tend at once, which tells them of this node, and of any flush.
     totals.last_join = now
-    for _, channel in ipairs(redis.pcall('PUBSUB', 'CHANNELS', prefix .. 'node:*')) do
-      call('PUBLISH', channel, 'joined')
-    end
+    nodes.notify_all('joined')
   end
   if joining.has_missed_writes then
     writes.WRITTEN('all')
@@ -50,6 +48,11 @@ function membership.join(joining)
     has_lapsed = node.has_lapsed ~= nil or not is_known,
     holdings = holdings(me, -1), needs_migration = old_totals ~= false,
   }
+  -- The reply that gave these slots their servers may have been lost.
+  local slots = reply.joined.holdings.slots
+  for index = 1, #slots, 2 do
+    queue.report_server(slots[index], slots[index + 1]:match('%x+$'))
+  end
   node.lease, node.first_serial, node.has_lapsed = joining.lease, header.serial, nil
   node.counts_alone = joining.counts_alone and 1 or nil
   call('ZREM', prefix .. 'departed', me)
@@ -123,7 +126,7 @@ function membership.tend(tending)
   local node = nodes.get(me)
   nodes.renew()
   node.reported = now
-  reply.tended = { due = {}, last_join = totals.last_join or 0, has_peers = nodes.has_peers() }
+  reply.tended = { due = {}, last_join = totals.last_join or 0, has_peers = nodes.has_peers(), paused = queue.paused() }
   -- If no node has been here for so long, a lapsed lease says nothing about its node.
   if now - (totals.tended or now) > node.lease / 2 then
     totals.calm = math.max(totals.calm or 0, now + node.lease)

@@ -1,6 +1,6 @@
 -- The nodes, and what each can run.
 
-local caps = {}
+local routes = {}
 
 -- Empty for a node that Redis does not know.
 function nodes.get(name)
@@ -9,7 +9,8 @@ end
 
 function nodes.takes_work(name)
   local node = nodes.get(name)
-  return node.lease_ends and not node.has_lapsed and not node.is_paused and (name == me or now < node.lease_ends)
+  return node.lease_ends and not node.has_lapsed and not node.takes_no_work
+    and (name == me or now < node.lease_ends)
 end
 
 function nodes.living()
@@ -23,13 +24,14 @@ function nodes.renew()
   call('ZADD', prefix .. 'leases', text(node.lease_ends), me)
 end
 
--- A node's cap on a route's calls, if it has that route.
-function nodes.cap(name, route)
+-- A node's settings for a route, if it has that route: `RouteSettings` in script.rs.
+function nodes.rules(name, route)
   local known = name .. ' ' .. route
-  if caps[known] == nil then
-    caps[known] = tonumber(call('HGET', prefix .. 'routes:' .. name, route)) or false
+  if routes[known] == nil then
+    local packed = call('HGET', prefix .. 'routes:' .. name, route)
+    routes[known] = packed and cmsgpack.unpack(packed)
   end
-  return caps[known]
+  return routes[known]
 end
 
 -- Has the next rounds of tending look at every deadline that goes by a route's settings.
@@ -41,8 +43,8 @@ end
 function nodes.configure(settings)
   nodes.get(me).concurrency = settings.concurrency
   call('DEL', prefix .. 'routes:' .. me)
-  for route, cap in pairs(settings.caps) do
-    call('HSET', prefix .. 'routes:' .. me, route, cap)
+  for route, rules in pairs(settings.routes) do
+    call('HSET', prefix .. 'routes:' .. me, route, cmsgpack.pack(rules))
   end
   if totals.settings ~= settings.digest then
     totals.settings = settings.digest
@@ -54,6 +56,13 @@ end
 -- Returns whether the node is listening. One that is not looks at everything again when it is back.
 function nodes.notify(name, message)
   return call('PUBLISH', prefix .. 'node:' .. name, message) > 0
+end
+
+-- Has every node that is listening tend at once.
+function nodes.notify_all(message)
+  for _, channel in ipairs(redis.pcall('PUBSUB', 'CHANNELS', prefix .. 'node:*')) do
+    call('PUBLISH', channel, message)
+  end
 end
 
 function nodes.has_peers()

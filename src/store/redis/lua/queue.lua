@@ -1,54 +1,92 @@
--- Slots, and the order in which queued jobs are given them.
+-- Slots, and which queued job is given the next one, on which node and server.
 --
 -- Invariants:
--- - a job waits only while no living node has both its route and room for it;
--- - of the jobs that some node has room for, the one whose request came first goes first;
+-- - a job waits only while its route is paused, its upstream's rate holds it back, or no living node has its
+--   route, room for it and a server that it finds up;
+-- - of the jobs that some node has room for, the one with the lowest turn goes first;
 -- - a slot is only granted here. Its node starts the job in a step of its own, so a job that was
 --   meant for a dead node is known never to have been sent.
 
 local RECENT_DURATIONS = 15
-local backlog, others
+-- The only server of an upstream that is given as a URL. Its calls are counted as the upstream's.
+local ONLY_SERVER = '0'
+local others
 local unreachable, timed, grants = {}, {}, 0
 
-local function waiting_key(route)
-  return prefix .. 'waiting:' .. route
-end
-
--- The upstream of each route that has jobs waiting.
-local function backlogged()
-  backlog = backlog or read_hash(prefix .. 'backlog')
-  return backlog
-end
-
-local function length(route)
-  return backlogged()[route] and call('ZCARD', waiting_key(route)) or 0
-end
-
--- The calls under way, by route and by upstream. With `concurrency_scope = "node"` each node has its own.
+-- The calls under way, by route, upstream and server. With `concurrency_scope = "node"` each node has its own.
 local function running(name)
   return counters(nodes.get(name).counts_alone and 'running:' .. name or 'running')
 end
 
-local function count_slot(name, route, upstream, change)
+local function count_slot(name, route, upstream, server, change)
   local counts = running(name)
-  for _, counter in ipairs({ 'route ' .. route, 'upstream ' .. upstream }) do
-    local count = (counts[counter] or 0) + change
-    counts[counter] = count > 0 and count or nil
-  end
+  add_to(counts, 'route ' .. route, change)
+  add_to(counts, 'upstream ' .. upstream, change)
+  add_to(counts, 'server ' .. server, server ~= ONLY_SERVER and change or 0)
 end
 
-local function is_crowded(name, upstream)
+local function is_paused(rules)
+  return totals['paused ' .. rules.name]
+end
+
+function queue.paused()
+  local names = {}
+  for field in pairs(totals) do
+    names[#names + 1] = field:match('^paused (.*)')
+  end
+  return names
+end
+
+function writes.PAUSE(name, is_on)
+  totals['paused ' .. name] = is_on == '1' and 1 or nil
+  queue.has_moved = true
+  nodes.notify_all('paused')
+end
+
+-- The least busy server that has room. It is one that the node finds down only if all are.
+local function choose_server(name, rules, upstream)
+  local servers, first = rules.up[1] and rules.up or rules.down, totals['starts ' .. upstream] or 0
+  local counts, least, chosen = running(name), rules.server_cap, nil
+  for index = first, first + #servers - 1 do
+    local server = servers[index % #servers + 1]
+    local count = counts['server ' .. server] or 0
+    if count < least then
+      chosen, least = server, count
+    end
+  end
+  return chosen
+end
+
+-- Whether the upstream is at its cap, or every server is at its own.
+local function is_crowded(name, rules, upstream)
   return (running(name)['upstream ' .. upstream] or 0) >= nodes.get(name).concurrency
+    or not choose_server(name, rules, upstream)
+end
+
+local function has_slot(name, rules, route, upstream)
+  return (running(name)['route ' .. route] or 0) < rules.cap and not is_crowded(name, rules, upstream)
+end
+
+-- In microseconds.
+local function earliest_start(rules, upstream)
+  local last = rules.interval > 0 and totals['last start ' .. upstream]
+  return last and last + rules.interval or 0
 end
 
 -- True if the node has room; false if no node can have; nil if another might.
-local function has_room(name, route, upstream)
-  local cap = not unreachable[name] and nodes.takes_work(name) and nodes.cap(name, route)
-  if not cap then
+local function has_room(name, route, upstream, may_be_down)
+  local rules = not unreachable[name] and nodes.takes_work(name) and nodes.rules(name, route)
+  if not rules or not (rules.up[1] or may_be_down) then
     return nil
-  elseif not is_crowded(name, upstream) and (running(name)['route ' .. route] or 0) < cap then
-    return true
-  elseif not nodes.get(name).counts_alone then
+  elseif is_paused(rules) then
+    return false
+  elseif has_slot(name, rules, route, upstream) then
+    local earliest = math.ceil(earliest_start(rules, upstream) / 1000)
+    if now < earliest then
+      tend_by(earliest)
+    end
+    return now >= earliest
+  elseif not nodes.get(name).counts_alone and not rules.down[1] then
     return false
   end
 end
@@ -72,64 +110,96 @@ end
 -- During a check for lost data no slot is granted. A new keyed job waits too, since its key may be
 -- one that Redis has lost, but a job that can do no harm may overtake.
 function reads.SLOT(route, upstream, is_keyed, may_overtake)
-  local is_next = not backlogged()[route]
+  local rules = nodes.rules(me, route)
+  if rules and rules.interval > 0 then
+    -- A job whose time has come under the rate goes before this one, even if no node has tended yet.
+    queue.has_moved = true
+    queue.dispatch()
+  end
+  local is_next = not waiting.routes()[route]
   if totals.check_through then
     is_next = is_keyed == '0' and (is_next or may_overtake == '1')
   end
-  return is_next and has_room(me, route, upstream)
+  return is_next and has_room(me, route, upstream, true)
 end
 
 function reads.FULL(route, upstream, max_queue)
-  local waiting = length(route)
-  return waiting >= tonumber(max_queue) and (waiting > 0 or not find_node(route, upstream))
+  local length = waiting.length(route)
+  return length >= tonumber(max_queue) and (length > 0 or not find_node(route, upstream))
 end
 
 -- Other routes are in the way only while the upstream itself has no room.
-function reads.AHEAD(route, upstream, arrival)
-  local ahead = 0
-  for other, its_upstream in pairs(backlogged()) do
-    if other == route or (its_upstream == upstream and is_crowded(me, upstream)) then
-      ahead = ahead + call('ZCOUNT', waiting_key(other), '-inf', '(' .. arrival)
+function reads.AHEAD(route, upstream, arrival, job)
+  local rules, position, ahead = nodes.rules(me, route), waiting.position(route, arrival, job), 0
+  local is_contended = rules and (is_crowded(me, rules, upstream) or not rules.up[1] or rules.interval > 0)
+  for other, its_upstream in pairs(waiting.routes()) do
+    local rival = is_contended and its_upstream == upstream and nodes.rules(me, other)
+    if other == route or (rival and not is_paused(rival)) then
+      ahead = ahead + waiting.ahead(other, position)
     end
   end
   return ahead
 end
 
-function reads.LOAD(route)
-  return length(route) .. ' ' .. (running(me)['route ' .. route] or 0)
+local function is_up_somewhere(route)
+  for _, name in ipairs(nodes.living()) do
+    local rules = nodes.takes_work(name) and nodes.rules(name, route)
+    if rules and rules.up[1] then
+      return true
+    end
+  end
 end
 
-function writes.TAKE(attempt, job, route, upstream, name)
-  name = name or me
-  if call('HSETNX', prefix .. 'slots:' .. name, attempt, job .. ' ' .. route .. ' ' .. upstream) == 1 then
-    count_slot(name, route, upstream, 1)
+function reads.REASON(route, upstream)
+  local rules = nodes.rules(me, route)
+  if not rules then
+    return 'concurrency'
+  elseif is_paused(rules) then
+    return 'paused'
+  elseif not rules.up[1] and not is_up_somewhere(route) then
+    return 'upstream_down'
   end
+  return rules.interval > 0 and has_slot(me, rules, route, upstream) and 'rate' or 'concurrency'
+end
+
+function reads.LOAD(route)
+  return waiting.length(route) .. ' ' .. (running(me)['route ' .. route] or 0)
+end
+
+function queue.report_server(attempt, server)
+  if server ~= ONLY_SERVER then
+    reply.servers[#reply.servers + 1] = { tonumber(attempt), server }
+  end
+end
+
+local function take(name, attempt, job, route, upstream, server)
+  local slot = job .. ' ' .. route .. ' ' .. upstream .. ' ' .. server
+  if call('HSETNX', prefix .. 'slots:' .. name, attempt, slot) == 0 then
+    return
+  end
+  count_slot(name, route, upstream, server, 1)
+  add_to(totals, 'starts ' .. upstream, server ~= ONLY_SERVER and 1 or 0)
+  local rules = nodes.rules(name, route)
+  if rules and rules.interval > 0 then
+    totals['last start ' .. upstream] = math.max(earliest_start(rules, upstream), now * 1000 - rules.slack)
+  end
+  if name == me then
+    queue.report_server(attempt, server)
+  end
+end
+
+function writes.TAKE(attempt, job, route, upstream)
+  local rules = nodes.rules(me, route)
+  take(me, attempt, job, route, upstream, rules and choose_server(me, rules, upstream) or ONLY_SERVER)
 end
 
 function writes.FREE(name, attempt)
   local slot = call('HGET', prefix .. 'slots:' .. name, attempt)
   if slot then
-    local route, upstream = slot:match(' (%x+) (%x+)')
+    local route, upstream, server = slot:match(' (%x+) (%x+) (%x+)')
     call('HDEL', prefix .. 'slots:' .. name, attempt)
-    count_slot(name, route, upstream, -1)
+    count_slot(name, route, upstream, server, -1)
     queue.has_moved = true
-  end
-end
-
-function writes.ENQUEUE(route, upstream, arrival, job)
-  call('ZADD', waiting_key(route), arrival, job)
-  if not backlogged()[route] then
-    backlog[route] = upstream
-    call('HSET', prefix .. 'backlog', route, upstream)
-  end
-  queue.has_moved = true
-end
-
-function writes.DEQUEUE(route, job)
-  queue.has_shortened = call('ZREM', waiting_key(route), job) == 1 or queue.has_shortened
-  if backlogged()[route] and call('EXISTS', waiting_key(route)) == 0 then
-    backlog[route] = nil
-    call('HDEL', prefix .. 'backlog', route)
   end
 end
 
@@ -147,13 +217,15 @@ end
 
 local function next_in_line()
   local first
-  for route, upstream in pairs(backlogged()) do
+  for route, upstream in pairs(waiting.routes()) do
     local name = find_node(route, upstream)
-    local head = name and call('ZRANGE', waiting_key(route), 0, 0, 'WITHSCORES')
-    if head and not head[1] then
-      writes.DEQUEUE(route, '')
-    elseif head and (not first or tonumber(head[2]) < first.arrival) then
-      first = { job = head[1], arrival = tonumber(head[2]), route = route, upstream = upstream, node = name }
+    if name then
+      local job, turn = waiting.first(route)
+      if not job then
+        writes.DEQUEUE(route, '')
+      elseif not first or turn < first.turn then
+        first = { job = job, turn = turn, route = route, upstream = upstream, node = name }
+      end
     end
   end
   return first
@@ -163,16 +235,17 @@ local function grant(it)
   -- Its client may still be waiting on the node that admitted it, and can be streamed to only there.
   local home = call('HGET', prefix .. 'job:' .. it.job, 'home')
   local name = home and has_room(home, it.route, it.upstream) and home or it.node
-  local attempt = records.reserve('tickets', 1)
+  local attempt = text(records.reserve('tickets', 1))
+  local server = choose_server(name, nodes.rules(name, it.route), it.upstream)
   if name == me then
-    reply.grants[#reply.grants + 1] = { attempt, tonumber(it.job) }
+    reply.grants[#reply.grants + 1] = { tonumber(attempt), tonumber(it.job) }
     records.want(it.job)
-  elseif not nodes.notify(name, 'granted ' .. text(attempt) .. ' ' .. it.job) then
+  elseif not nodes.notify(name, 'granted ' .. attempt .. ' ' .. it.job .. ' ' .. server) then
     unreachable[name] = true
     return
   end
-  writes.TAKE(text(attempt), it.job, it.route, it.upstream, name)
-  writes.DEQUEUE(it.route, it.job)
+  take(name, attempt, it.job, it.route, it.upstream, server)
+  writes.DEQUEUE(it.route, it.job, attempt)
 end
 
 function queue.dispatch()

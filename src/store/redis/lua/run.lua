@@ -16,7 +16,7 @@ elseif header.join and call('ZCOUNT', old_prefix .. 'leases', text(now), '+inf')
 elseif header.join then
   membership.join(header.join)
 end
-node.is_paused = header.is_paused and 1 or nil
+node.takes_no_work = header.takes_no_work and 1 or nil
 if header.settings then
   nodes.configure(header.settings)
 end

@@ -1,12 +1,14 @@
 //! `longhold check`: what a valid config means for routes, the gateway and clients.
 
+mod upstreams;
+
 use std::error::Error;
 use std::time::Duration;
 
 use super::table::table;
 use crate::app::default_store::with_alternatives;
 use crate::config::{
-    Config, Forwarding, HopUrl, IdentityPart, Mode, RedirectBudget, Route, StateFolder, StoreKind,
+    Config, HopUrl, IdentityPart, Listen, Mode, RedirectBudget, Route, StateFolder, StoreKind,
 };
 
 pub fn describe(config: &Config) -> Result<String, Box<dyn Error>> {
@@ -23,7 +25,7 @@ pub fn describe(config: &Config) -> Result<String, Box<dyn Error>> {
             .map_or("with no token", |_| "behind its token");
         format!("The admin listener is on {}, {guard}.", admin.listen)
     }));
-    lines.push(describe_client_address(&config.forwarding));
+    lines.push(describe_client_address(config));
     lines.extend([String::new(), "Routes (the first match wins):".into()]);
     let routes = config
         .routes
@@ -42,22 +44,15 @@ pub fn describe(config: &Config) -> Result<String, Box<dyn Error>> {
     ];
     lines.push(table("  ", heading.map(String::from).into(), routes));
 
-    lines.extend(describe_tls(config));
+    lines.extend(upstreams::describe(config)?);
 
     let with_jobs = config
         .routes
         .iter()
         .filter(|it| it.mode != Mode::Pass && !it.is_batch);
-    let mut needs = Vec::new();
-    for need in with_jobs.flat_map(|route| gateway_needs(config, route)) {
-        if !needs.contains(&need) {
-            needs.push(need);
-        }
-    }
-    if !needs.is_empty() {
-        lines.extend([String::new(), "The gateway must let through:".into()]);
-        lines.extend(needs.iter().map(|need| format!("  - {need}")));
-    }
+    let needs = with_jobs.flat_map(|route| gateway_needs(config, route));
+    let needs = needs.map(|need| format!("  - {need}"));
+    lines.extend(section("The gateway must let through:", needs));
     lines.extend(client_table(config));
     Ok(lines.join("\n") + "\n")
 }
@@ -66,19 +61,26 @@ fn store(config: &Config) -> Result<String, Box<dyn Error>> {
     Ok(match &config.storage.store {
         StoreKind::Default => {
             let folder = StateFolder::from_env().map_err(with_alternatives)?;
-            match config.listen.port() {
-                0 => format!(
+            match config.listen.has_any_port() {
+                true => format!(
                     "in {}, named for the port that it gets",
                     folder.path().display()
                 ),
-                _ => format!("sqlite:{}", folder.file_for(config.listen).display()),
+                false => format!("sqlite:{}", folder.file_for(&config.listen).display()),
             }
         }
         named => named.to_string(),
     })
 }
 
-fn describe_client_address(forwarding: &Forwarding) -> String {
+fn describe_client_address(config: &Config) -> String {
+    let forwarding = &config.forwarding;
+    if let Listen::Unix(_) = config.listen {
+        let header = forwarding.header_name();
+        return format!(
+            "A client's address comes from {header}. A request without one has no address."
+        );
+    }
     let proxies: Vec<_> = forwarding
         .trusted_proxies
         .iter()
@@ -93,29 +95,16 @@ fn describe_client_address(forwarding: &Forwarding) -> String {
     }
 }
 
-/// One line for each upstream that has TLS settings of its own.
-fn describe_tls(config: &Config) -> Vec<String> {
+/// A title and its lines, each once. It is empty if there are none.
+fn section(title: &str, all: impl Iterator<Item = String>) -> Vec<String> {
     let mut lines = Vec::new();
-    for upstream in config.routes.iter().map(|it| &it.upstream) {
-        let tls = &upstream.tls;
-        let settings = [
-            match tls.extra_roots.len() {
-                0 => None,
-                1 => Some("trusts 1 more certificate".into()),
-                count => Some(format!("trusts {count} more certificates")),
-            },
-            (tls.identity.is_some()).then(|| "shows a client certificate".into()),
-            (tls.is_legacy)
-                .then(|| "allows the old TLS 1.2 suites, and a close with no close_notify".into()),
-        ];
-        let settings = Vec::from_iter(settings.into_iter().flatten());
-        let line = format!("  {}: {}", upstream.origin, settings.join("; "));
-        if !settings.is_empty() && !lines.contains(&line) {
+    for line in all {
+        if !lines.contains(&line) {
             lines.push(line);
         }
     }
     if !lines.is_empty() {
-        lines.splice(..0, [String::new(), "TLS towards upstreams:".into()]);
+        lines.splice(..0, [String::new(), title.into()]);
     }
     lines
 }
@@ -128,10 +117,10 @@ fn route_row(config: &Config, route: &Route) -> Vec<String> {
             text
         }
     };
-    let cap = route
-        .concurrency
-        .unwrap_or(usize::MAX)
-        .min(config.concurrency);
+    let on_servers =
+        (route.upstream.server_concurrency).map(|it| it * route.upstream.servers.len());
+    let cap =
+        (route.concurrency.into_iter().chain(on_servers)).fold(config.concurrency, usize::min);
     let sharing = match route.identity.as_deref() {
         _ if route.coalesce_methods.is_empty() => "nobody".into(),
         None => "identical requests".into(),

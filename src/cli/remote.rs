@@ -1,4 +1,4 @@
-//! A running server's jobs, through its admin listener.
+//! A running server's jobs and routes, through its admin listener.
 
 use std::error::Error;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -9,15 +9,17 @@ use http::{Method, Request, StatusCode};
 use http_body_util::BodyExt;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::config::Admin;
 use crate::job::JobNumber;
 use crate::store::history::{Archive, ArchiveError, Entry, Query};
 
+pub const ADMIN_HINT: &str = "give --admin-listen ADDR, or a --config that has [admin]";
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Remote(Admin);
+pub struct Remote(Admin, Duration);
 
 impl Remote {
     pub fn new(mut admin: Admin) -> Remote {
@@ -26,25 +28,46 @@ impl Remote {
             SocketAddr::V6(it) if it.ip().is_unspecified() => it.set_ip(Ipv6Addr::LOCALHOST),
             _ => {}
         }
-        Remote(admin)
+        Remote(admin, TIMEOUT)
     }
 
-    /// Returns the server's sentence on whether the request had been sent.
-    pub fn cancel(&self, job: JobNumber) -> Result<String, ArchiveError> {
-        let target = format!("/jobs/{job}/cancel");
-        let answer = self.ask(Method::POST, &target)?;
-        let answer = answer.ok_or_else(|| super::unknown(job))?;
-        Ok(answer["detail"].as_str().unwrap_or_default().into())
+    pub fn with_timeout(self, timeout: Duration) -> Remote {
+        Remote(self.0, timeout)
     }
 
-    /// `None` if the server knows no such job.
+    /// The answer to `GET /routes`.
+    pub fn routes(&self) -> Result<Value, ArchiveError> {
+        let answer = self
+            .ask(Method::GET, "/routes")?
+            .filter(|it| it["routes"].is_array());
+        Ok(answer.ok_or(format!("{} did not answer with routes", self.0.listen))?)
+    }
+
+    /// `verb` is `pause` or `resume`. Returns the server's sentence on what that means, or `None` if it has
+    /// no such route.
+    pub fn switch(&self, route: &str, verb: &str) -> Result<Option<String>, ArchiveError> {
+        let route = utf8_percent_encode(route, NON_ALPHANUMERIC);
+        self.act(&format!("/routes/{route}/{verb}"))
+    }
+
+    /// Returns the server's sentence on whether the request had been sent, or `None` if it has no such job.
+    pub fn cancel(&self, job: JobNumber) -> Result<Option<String>, ArchiveError> {
+        self.act(&format!("/jobs/{job}/cancel"))
+    }
+
+    fn act(&self, target: &str) -> Result<Option<String>, ArchiveError> {
+        let answer = self.ask(Method::POST, target)?;
+        Ok(answer.map(|it| it["detail"].as_str().unwrap_or_default().into()))
+    }
+
+    /// `None` if the server knows no such job or route.
     fn ask(&self, method: Method, target: &str) -> Result<Option<Value>, ArchiveError> {
         let address = self.0.listen;
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
         let answer = runtime
-            .block_on(async { tokio::time::timeout(TIMEOUT, self.fetch(method, target)).await? });
+            .block_on(async { tokio::time::timeout(self.1, self.fetch(method, target)).await? });
         let (status, answer) = answer.map_err(|error| {
             format!(
                 "no admin listener answers at {address}: {}",
@@ -53,7 +76,7 @@ impl Remote {
         })?;
         match (status, answer["detail"].as_str()) {
             (StatusCode::OK, _) => Ok(Some(answer)),
-            _ if answer["code"] == "unknown_job" => Ok(None),
+            _ if answer["code"] == "unknown_job" || answer["code"] == "unknown_route" => Ok(None),
             (StatusCode::UNAUTHORIZED, _) => Err(format!(
                 "the admin listener at {address} needs its token, from the config or LONGHOLD_ADMIN_TOKEN"
             ).into()),
