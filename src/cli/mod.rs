@@ -42,7 +42,13 @@ enum Command {
         listen: Option<String>,
     },
     /// Validate the settings, try each server, and print what they mean for the gateway and for each known client
-    Check(Settings),
+    Check {
+        #[command(flatten)]
+        settings: Settings,
+        /// Connect to no server, and to no admin listener
+        #[arg(long)]
+        offline: bool,
+    },
     /// List, show, export or cancel jobs
     #[command(subcommand)]
     Jobs(jobs::Command),
@@ -115,9 +121,9 @@ fn execute(command: Command, level: LogLevel) -> Result<(), Box<dyn Error>> {
             let config = load_and_start_log(&source, level)?;
             App::bind(&config)?.run(config, Some(source))
         }
-        Command::Check(settings) => {
+        Command::Check { settings, offline } => {
             let config = load_and_start_log(&settings.into_source(), level)?;
-            Ok(print(check::describe(&config)?)?)
+            Ok(print(check::describe(&config, offline)?)?)
         }
         Command::Demo { listen } => demo::run(listen, level),
         Command::Jobs(command) => jobs::run(command).map_err(|error| error as _),

@@ -22,6 +22,7 @@ const EVERY_TABLE: &str = "upstream = 'http://a'
     user_agent = 'a'
     [[route]]
     path = '/a'
+    upstream = 'NAME'
     [route.callback]
     path = '/b'
     send = 'xml:a'
@@ -71,8 +72,10 @@ fn keys_read() -> BTreeSet<String> {
         reader.keys.borrow().iter().map(dotted).collect()
     });
     let is_inherited = |key: &str| {
-        key.strip_prefix("route.")
-            .is_some_and(|it| read.contains(it))
+        let own = key
+            .strip_prefix("route.")
+            .or(key.strip_prefix("upstreams.NAME."));
+        own.is_some_and(|it| read.contains(it))
     };
     read.iter()
         .filter(|key| !is_inherited(key))
@@ -86,7 +89,10 @@ fn the_manual_and_the_example_have_every_key_and_the_manual_no_other() {
     assert_eq!(listed, keys_read());
     for key in listed {
         let setting = format!("{} = ", key.rsplit('.').next().unwrap());
-        let sets_it = |line: &str| line.trim_start_matches("# ").starts_with(&setting);
+        let sets_it = |line: &str| {
+            line.split(['#', '{', ','])
+                .any(|it| it.trim_start().starts_with(&setting))
+        };
         assert!(EXAMPLE.lines().any(sets_it), "the example lacks {key}");
     }
 }

@@ -33,6 +33,12 @@ impl Config {
             .filter(move |it| seen.insert(it.id))
     }
 
+    /// The routes in force, and the retired ones that may still have jobs.
+    pub fn routes_in_use(&self) -> impl Iterator<Item = &Arc<Route>> {
+        let retired = self.retired.iter().filter(|it| it.may_have_jobs());
+        self.routes.iter().chain(retired.map(|it| &it.route))
+    }
+
     /// The route of a stored job. If that is not here, a copy of the nearest one stands in for it.
     pub fn route_or_stand_in(&self, id: RouteId, name: &str) -> Arc<Route> {
         let retired = self.retired.iter().map(|it| &it.route);

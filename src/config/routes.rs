@@ -96,6 +96,17 @@ pub(super) fn read_all(
     {
         top.fault("tenant_max_queue", NEEDS_TENANT);
     }
+    for name in named.iter().filter_map(|it| it.name.as_ref()) {
+        if routes
+            .iter()
+            .all(|it| it.upstream.name.as_ref() != Some(name))
+        {
+            top.warn(
+                "upstreams",
+                format!("no route uses [upstreams.{name}]; write upstream = {name:?}"),
+            );
+        }
+    }
     share_turns(&mut routes);
     routes
 }

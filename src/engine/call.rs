@@ -148,6 +148,7 @@ fn finish(engine: &Engine, slot: Slot, fetched: Result<Fetched, Failure>) {
         Ok(Fetched::Retry(delay)) => {
             slot.requeue_or_fail(vec![Setback::Retry(delay)], FailureKind::Broken.into());
         }
-        Err(failure) => retry::fail(engine, slot, failure),
+        Ok(Fetched::ServerFailed(failure)) => retry::fail(slot, failure, true),
+        Err(failure) => retry::fail(slot, failure, false),
     }
 }

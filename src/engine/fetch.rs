@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::stream::{Joined, client_body};
 use super::{Engine, WriteInFlight, redirect, retry};
+use crate::clock::Moment;
 use crate::config::Callback;
 use crate::job::{self, Failure, FailureKind, Offer, RETURN_GRACE, ServerId, StreamReason, Tokens};
 use crate::message::{
@@ -19,7 +20,7 @@ use crate::message::{
     Spool, headers, place, tell_tokens,
 };
 use crate::store::{AttemptWatcher, RunningJob};
-use crate::upstream::{Download, Reuse, SamePath};
+use crate::upstream::{Download, Reuse, SamePath, Target};
 
 pub enum Fetched {
     Whole(ResponseHead, Kept),
@@ -29,6 +30,8 @@ pub enum Fetched {
     Acknowledged,
     /// The response calls for another attempt, after this long.
     Retry(Duration),
+    /// The call's server has failed, and another one is up.
+    ServerFailed(Failure),
 }
 
 /// Where a response's body has gone.
@@ -63,10 +66,32 @@ pub async fn fetch(
     server: ServerId,
     retries: u8,
 ) -> Result<Fetched, Failure> {
+    let (target, began) = (
+        engine.upstreams.target(&request.route, server)?,
+        Moment::now(),
+    );
+    let failure = match exchange(&engine, &job, &request, tokens, &target, retries).await {
+        Err(failure) => failure,
+        fetched => return fetched,
+    };
+    match Box::pin(engine.upstreams.note_failure(&target, &failure, began)).await {
+        true => Ok(Fetched::ServerFailed(failure)),
+        false => Err(failure),
+    }
+}
+
+async fn exchange(
+    engine: &Arc<Engine>,
+    job: &RunningJob,
+    request: &Arc<Request>,
+    tokens: Option<Arc<Tokens>>,
+    target: &Target,
+    retries: u8,
+) -> Result<Fetched, Failure> {
     let (route, is_late) = (&request.route, engine.is_draining());
     let mut told = None;
     if route.hook_url.is_some() || route.callback.is_some() {
-        told = Some(Box::pin(tell_tokens(&engine.budget, &request, tokens.as_deref())).await?);
+        told = Some(Box::pin(tell_tokens(&engine.budget, request, tokens.as_deref())).await?);
     }
     let sent = told.as_ref().map_or(&request.head, |it| &it.head);
     let body = || match told.as_ref().and_then(|it| it.body.clone()) {
@@ -74,29 +99,23 @@ pub async fn fetch(
         None => request.body.read(),
     };
     let is_repeatable = matches!(sent.method, Method::GET | Method::HEAD)
-        && job::Request::claim(&request).is_repeatable()
+        && job::Request::claim(request).is_repeatable()
         && request.body.len() == 0;
     let reuse = if is_repeatable {
         Reuse::Repeatable
     } else {
         Reuse::Once
     };
-    let target = engine.upstreams.target(route, server)?;
     let (head, mut rest) = match engine
         .upstreams
-        .send(&target, sent, &mut body(), reuse)
+        .send(target, sent, &mut body(), reuse)
         .await?
     {
         response if response.0.extensions.get::<SamePath>().is_none() => response,
-        response => {
-            Box::pin(redirect::follow(
-                &engine, &job, &target, sent, body, response,
-            ))
-            .await?
-        }
+        response => Box::pin(redirect::follow(engine, job, target, sent, body, response)).await?,
     };
-    drop((told, target));
-    if let Some(delay) = retry::delay(&request, retries, head.status.as_u16(), Some(&head.fields)) {
+    drop(told);
+    if let Some(delay) = retry::delay(request, retries, head.status.as_u16(), Some(&head.fields)) {
         // This leaves the connection fit for another call.
         rest.take_small(IN_MEMORY_LIMIT);
         return Ok(Fetched::Retry(delay));
@@ -115,14 +134,14 @@ pub async fn fetch(
             drop(rest);
             (head, Kept::Memory(body))
         }
-        None => match Box::pin(transfer(&engine, &job, &request, head, rest, is_late)).await? {
+        None => match Box::pin(transfer(engine, job, request, head, rest, is_late)).await? {
             Some(whole) => whole,
             None => return Ok(Fetched::Streaming),
         },
     };
     Ok(match &route.callback {
         Some(callback) if head.status.is_success() => {
-            Box::pin(read_acknowledgement(&engine, callback, head, body)).await
+            Box::pin(read_acknowledgement(engine, callback, head, body)).await
         }
         _ => Fetched::Whole(head, body),
     })

@@ -21,7 +21,7 @@ use tokio::runtime::Handle;
 pub use stream::{WriteInFlight, client_body};
 
 use crate::config::{Config, Route};
-use crate::job::{Claim, Failure, FailureKind, Phase, Setback};
+use crate::job::{Claim, Failure, FailureKind, Phase, ServerSet, Setback};
 use crate::message::{Body, Budget, Fields, Head, Kept, Request};
 use crate::metrics::Metrics;
 use crate::store::{Observer, Report, RunningJob, Slot, Store};
@@ -68,20 +68,18 @@ impl Engine {
             turn: AtomicUsize::new(0),
             streaming_writes: Default::default(),
         });
-        engine.add_routes(config)?;
+        engine.add_routes(config, drop)?;
         tokio::spawn(tidy(Arc::downgrade(&engine)));
         Ok(engine)
     }
 
     /// Must come before any request for a route that is new. A failure changes nothing.
     pub fn configure(&self, config: &Arc<Config>) -> io::Result<()> {
-        self.add_routes(config)?;
-        self.store.configure(config);
-        Ok(())
+        self.add_routes(config, |down| self.store.configure(config, down))
     }
 
-    fn add_routes(&self, config: &Config) -> io::Result<()> {
-        self.upstreams.configure(config)?;
+    fn add_routes(&self, config: &Config, apply: impl FnOnce(ServerSet)) -> io::Result<()> {
+        self.upstreams.configure(config, apply)?;
         for route in &config.routes {
             self.metrics.add_route(&route.name);
         }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::Engine;
 use crate::job::{self, Failure, FailureKind, Setback};
 use crate::message::{Fields, Request, freshness, random};
 use crate::store::Slot;
@@ -35,16 +34,13 @@ fn has_login(request: &Request) -> bool {
 }
 
 /// Ends an attempt that got no response.
-pub fn fail(engine: &Engine, slot: Slot, failure: Failure) {
+pub fn fail(slot: Slot, failure: Failure, has_other_server: bool) {
     let (request, is_unconnected) = (&slot.request, failure.kind == FailureKind::Unreachable);
     let status = match failure.kind {
         FailureKind::Unreachable | FailureKind::Broken => 502,
         FailureKind::TimedOut => 504,
         _ => return slot.finish(Err(failure)),
     };
-    let has_other_server = engine
-        .upstreams
-        .note_failure(&request.route, slot.server, &failure);
     let is_lost =
         failure.kind == FailureKind::Broken && job::Request::claim(request).is_repeatable();
     let mut setbacks = Vec::new();

@@ -3,11 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::RouteId;
+
 /// A digest of a named upstream and one of its servers. The default stands for the only server of an
 /// upstream that is given as a URL.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(Rust, packed)]
 pub struct ServerId(pub u64);
+
+/// Servers by route, since two routes may reach one server with different TLS settings.
+pub type ServerSet = foldhash::HashSet<(RouteId, ServerId)>;
 
 /// A route's way to its upstream, as this process sees it now. No job's record keeps this.
 #[derive(Clone, Debug)]

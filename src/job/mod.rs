@@ -14,7 +14,7 @@ mod time;
 
 pub use audience::{Deliverable, Permit};
 pub use claim::{Claim, Fingerprint, Join, KeyRules, Request, Response, Scope, Sharing, Work};
-pub use dispatch::{DispatchRules, QueueReason, ServerId, Tenant, TenantId};
+pub use dispatch::{DispatchRules, QueueReason, ServerId, ServerSet, Tenant, TenantId};
 pub use estimate::{Pace, RECENT_JOBS};
 pub use failure::{Failure, FailureKind};
 pub use id::{AttemptId, Id, JobNumber, TicketKey, WaiterId};

@@ -18,7 +18,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// The `address` of a caller on a Unix socket whose gateway has given none.
+    /// The `address` of a caller on a Unix socket whose gateway has given none, or has said that it has none.
     const NO_ADDRESS: [u8; 16] = [0; 16];
 
     pub fn has_address(&self) -> bool {
@@ -30,8 +30,14 @@ impl Caller {
             .trusts_peer(peer)
             .then(|| client(headers, forwarding));
         let client = client.flatten();
+        // nginx writes the second for a client on its own Unix socket.
+        let is_none = |entry: &[u8]| entry.eq_ignore_ascii_case(b"unknown") || entry == b"unix:";
+        let address = match client {
+            Some(entry) => (!is_none(entry)).then(|| address_of(entry)),
+            None => peer.map(octets),
+        };
         Caller {
-            address: (client.map(address_of).or(peer.map(octets))).unwrap_or(Caller::NO_ADDRESS),
+            address: address.unwrap_or(Caller::NO_ADDRESS),
             is_forwarded: client.is_some(),
         }
     }

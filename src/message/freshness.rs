@@ -1,5 +1,6 @@
 //! The times that a response names: how long a shared cache may reuse it (RFC 9111), and when to ask again.
 
+use std::num::IntErrorKind;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::{Fields, headers};
@@ -45,7 +46,10 @@ fn sent_at(fields: &Fields) -> Option<SystemTime> {
 
 fn seconds(text: &[u8]) -> Duration {
     let text = String::from_utf8_lossy(text);
-    Duration::from_secs(text.trim_matches([' ', '"']).parse().unwrap_or(0))
+    Duration::from_secs(match text.trim_matches([' ', '"']).parse::<u64>() {
+        Err(error) if *error.kind() == IntErrorKind::PosOverflow => u64::MAX,
+        parsed => parsed.unwrap_or(0),
+    })
 }
 
 fn date(text: &[u8]) -> Option<SystemTime> {

@@ -4,19 +4,17 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::task::Waker;
 
-use foldhash::HashSet;
 use tokio::sync::oneshot;
 
 use super::memory::State;
 use super::{Down, Store};
 use crate::config::Config;
-use crate::job::{DispatchRules, RouteId, ServerId, Topic};
+use crate::job::{DispatchRules, RouteId, ServerSet, Topic};
 
 /// The config, and which servers this process finds down. Each node of a shared store has its own view.
 pub struct UpstreamView {
     pub config: Arc<Config>,
-    /// By route, since two routes may reach one server with different TLS settings.
-    pub down: HashSet<(RouteId, ServerId)>,
+    pub down: ServerSet,
 }
 
 impl UpstreamView {
@@ -42,7 +40,7 @@ impl UpstreamView {
 
 impl Store {
     /// No queued job goes to these servers from here on, and jobs start on the others.
-    pub fn set_servers_down(&self, down: HashSet<(RouteId, ServerId)>) {
+    pub fn set_servers_down(&self, down: ServerSet) {
         let mut upstreams = self.0.upstreams.lock();
         if upstreams.down != down {
             upstreams.down = down;

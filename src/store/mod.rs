@@ -35,7 +35,7 @@ pub use tickets::StatusWatcher;
 pub use visit::{Promise, Receipt, Visit};
 
 use crate::config::{Config, StoreKind};
-use crate::job::{self, Claim, Failure, Medium, Phase, Role, Setback, Time};
+use crate::job::{self, Claim, Failure, Medium, Phase, Role, ServerSet, Setback, Time};
 use crate::message::{Budget, Reclaim, Request, Response};
 use dispatch::UpstreamView;
 use memory::MemoryStore;
@@ -120,9 +120,9 @@ impl Store {
     }
 
     /// Must come before any request for a route that is new.
-    pub fn configure(&self, config: &Arc<Config>) {
+    pub fn configure(&self, config: &Arc<Config>, down: ServerSet) {
         let mut upstreams = self.0.upstreams.lock();
-        upstreams.config = config.clone();
+        (upstreams.config, upstreams.down) = (config.clone(), down);
         self.configure_memory(&upstreams);
         self.0.redis.as_ref().inspect(|it| it.configure(&upstreams));
         self.wake_queue_watchers();

@@ -35,6 +35,7 @@ pub struct HealthState {
     /// Whether `health` is `Up`. Every call reads this, and it takes no lock.
     is_up: AtomicBool,
     check_wanted: Notify,
+    check_ended: Notify,
 }
 
 /// When a server is checked next. One check at a time is under way.
@@ -77,11 +78,16 @@ impl HealthState {
             is_up: (health == Health::Up).into(),
             health: watch::Sender::new(health),
             check_wanted: Notify::new(),
+            check_ended: Notify::new(),
         }
     }
 
     pub fn is_up(&self) -> bool {
         self.is_up.load(Ordering::Relaxed)
+    }
+
+    pub fn is_down(&self) -> bool {
+        !self.is_up() && self.health.borrow().outage().is_some()
     }
 
     pub fn get(&self) -> Health {
@@ -104,9 +110,22 @@ impl HealthState {
         self.get()
     }
 
-    /// Does nothing while a check is under way.
+    /// For a server that is up. It does nothing while a check is under way.
     pub fn check_soon(&self) {
         self.check_wanted.notify_waiters();
+    }
+
+    /// For a server that is down. Cuts its backoff short, and waits for the check.
+    pub async fn recheck(&self) -> Health {
+        let ended = self.check_ended.notified();
+        // The wish is kept if the checking task has yet to hear of the outage.
+        self.check_wanted.notify_one();
+        ended.await;
+        self.get()
+    }
+
+    pub fn note_checked(&self) {
+        self.check_ended.notify_waiters();
     }
 }
 

@@ -36,7 +36,7 @@ pub use servers::{ServerHealth, Target};
 
 use crate::clock::Moment;
 use crate::config::{Config, Route};
-use crate::job::{Failure, FailureKind, ServerId};
+use crate::job::{Failure, FailureKind, ServerId, ServerSet};
 use crate::message::{Body, Fields, Head, ResponseHead, UploadFault};
 use connection::Connection;
 use download::Ending;
@@ -46,6 +46,8 @@ use servers::{Observer, Servers};
 
 /// A pooled connection that closes later than this was not stale: the upstream had the request.
 const STALE_WITHIN: Duration = Duration::from_secs(2);
+/// How long a failed call waits to hear whether a server that was down has come back.
+const LONGEST_RECHECK: Duration = Duration::from_secs(1);
 
 pub struct Upstreams {
     servers: Arc<Servers>,
@@ -84,8 +86,8 @@ impl Upstreams {
         }
     }
 
-    pub fn configure(&self, config: &Config) -> io::Result<()> {
-        self.servers.configure(config)
+    pub fn configure(&self, config: &Config, apply: impl FnOnce(ServerSet)) -> io::Result<()> {
+        self.servers.configure(config, apply)
     }
 
     pub fn health(&self, config: &Config) -> Vec<ServerHealth> {
@@ -95,20 +97,47 @@ impl Upstreams {
     /// The server that a job's slot is on, or another if a reload has removed that one.
     pub fn target(&self, route: &Route, server: ServerId) -> Result<Target, Failure> {
         let destination = self.servers.of_any(route)?;
-        let index = (destination.index_of(server)).unwrap_or_else(|| destination.least_busy(&[]));
-        Ok(Target { destination, index })
+        Ok(
+            match destination
+                .servers
+                .iter()
+                .position(|it| it.config.id == server)
+            {
+                Some(index) => Target { destination, index },
+                None => destination.least_busy(&[]),
+            },
+        )
     }
 
-    /// Takes a job's failure as news of its server. Returns whether another server is up.
-    pub fn note_failure(&self, route: &Route, server: ServerId, failure: &Failure) -> bool {
-        let Some(destination) = self.servers.of(route) else {
-            return false;
+    /// Takes the failure of a call that `began` then as news of its server. Returns whether another is up.
+    pub async fn note_failure(&self, target: &Target, failure: &Failure, began: Moment) -> bool {
+        let tried = [target.server().pool.id];
+        self.next_target(target, failure, &tried, began)
+            .await
+            .is_some()
+    }
+
+    /// The least busy server that is up and not among `tried`, after a call to `failed` has failed.
+    async fn next_target(
+        &self,
+        failed: &Target,
+        failure: &Failure,
+        tried: &[usize],
+        began: Moment,
+    ) -> Option<Target> {
+        let limit = match failure.kind {
+            FailureKind::Unreachable => {
+                (failed.route().connect_timeout).saturating_sub(began.elapsed())
+            }
+            FailureKind::Broken => failed.route().connect_timeout,
+            _ => return None,
         };
-        let index = destination.index_of(server);
-        if let Some(index) = index {
-            (self.servers).note_failure(&destination.servers[index], failure);
-        }
-        destination.has_other_server(index.as_slice())
+        self.servers.note_failure(failed.server(), failure);
+        let destination = self.servers.of(failed.route())?;
+        let is_up = destination
+            .has_other_server(tried, limit.min(LONGEST_RECHECK))
+            .await;
+        is_up.then(|| destination.least_busy(tried))
     }
 
     /// Sends a request that is no job to the least busy server, and to another if that is safe after a failure.
@@ -119,30 +148,24 @@ impl Upstreams {
         mut body: Body,
         reuse: Reuse<'_>,
     ) -> Result<Response, SendError> {
-        let (destination, had_body) = (self.servers.of_any(route)?, !body.is_end_stream());
-        let (mut target, mut tried) = (
-            Target {
-                destination,
-                index: 0,
-            },
-            Vec::new(),
-        );
+        let (mut target, mut tried) = (self.servers.of_any(route)?.least_busy(&[]), Vec::new());
+        let had_body = !body.is_end_stream();
         loop {
-            target.index = target.destination.least_busy(&tried);
-            let _passing = (target.destination.servers.len() > 1)
-                .then(|| Passing::new(&target.server().passing));
+            let (began, passing) = (Moment::now(), Passing::new(&target));
             let failure = match self.send(&target, head, &mut body, reuse).await {
                 Err(SendError::Upstream(failure)) => failure,
                 sent => return sent,
             };
-            self.servers.note_failure(target.server(), &failure);
-            tried.push(target.index);
+            drop(passing);
             let is_whole = !had_body || !body.is_end_stream();
             let is_unsent = failure.kind == FailureKind::Unreachable && is_whole;
-            let may_repeat = is_unsent || matches!(reuse, Reuse::Repeatable);
-            if !may_repeat || !target.destination.has_other_server(&tried) {
+            if !is_unsent && !matches!(reuse, Reuse::Repeatable) {
+                self.servers.note_failure(target.server(), &failure);
                 return Err(failure.into());
             }
+            tried.push(target.server().pool.id);
+            let next = Box::pin(self.next_target(&target, &failure, &tried, began)).await;
+            target = next.ok_or(failure)?;
         }
     }
 
@@ -346,9 +369,13 @@ async fn dial(target: &Target) -> Result<Box<Connection>, Failure> {
 }
 
 impl Passing<'_> {
-    fn new(count: &AtomicUsize) -> Passing<'_> {
-        count.fetch_add(1, Ordering::Relaxed);
-        Passing(count)
+    /// `None` where there is no choice of server, and so no need to count.
+    fn new(target: &Target) -> Option<Passing<'_>> {
+        let count = &target.server().passing;
+        (target.destination.servers.len() > 1).then(|| {
+            count.fetch_add(1, Ordering::Relaxed);
+            Passing(count)
+        })
     }
 }
 

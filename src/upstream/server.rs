@@ -66,18 +66,13 @@ impl Server {
 
     /// For a call to a server that is not known to be up. An error means that it must not be sent.
     pub async fn clear_call(&self, limit: Duration) -> Result<(), Failure> {
-        let Health::Down(outage) = self.health.once_checked().await else {
-            return Ok(());
-        };
-        if self.upstream.health_path.is_some() {
-            return (outage.may_be_busy.then_some(()))
-                .ok_or_else(|| self.unreachable(outage.cause));
+        let bars_calls = |health: Health| health.outage().filter(|it| !it.may_be_busy).cloned();
+        let was_checked = self.health.get() != Health::Unchecked;
+        let mut outage = bars_calls(self.health.once_checked().await);
+        if outage.is_some() && was_checked {
+            outage = (timeout(limit, self.health.recheck()).await).map_or(outage, bars_calls);
         }
-        self.check(limit)
-            .await
-            .map_err(|it| self.unreachable(it.cause))?;
-        self.health.check_soon();
-        Ok(())
+        outage.map_or(Ok(()), |it| Err(self.unreachable(it.cause)))
     }
 
     /// `limit` is for the connection, and again for the answer.

@@ -6,16 +6,18 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 
 use super::health::{Health, Outage, Schedule};
 use super::server::Server;
 use crate::config::{self, Config, HeaderCase, Route};
-use crate::job::{Failure, FailureKind, RouteId, ServerId};
+use crate::job::{Failure, FailureKind, RouteId, ServerSet};
 
 /// Is told which servers must get no queued job, whenever that may have changed.
-pub type Observer = Box<dyn Fn(HashSet<(RouteId, ServerId)>) + Send + Sync>;
+pub type Observer = Box<dyn Fn(ServerSet) + Send + Sync>;
 
 pub struct Servers {
     by_route: ArcSwap<HashMap<RouteId, Arc<Destination>>>,
@@ -54,8 +56,13 @@ impl Servers {
         })
     }
 
-    /// Keeps the servers that are still needed, with their connections and their health.
-    pub fn configure(self: &Arc<Self>, config: &Config) -> io::Result<()> {
+    /// Keeps the servers that are still needed, with their connections and their health. `apply` is called in
+    /// the observer's place, since the servers that are down mean nothing beside the old config.
+    pub fn configure(
+        self: &Arc<Self>,
+        config: &Config,
+        apply: impl FnOnce(ServerSet),
+    ) -> io::Result<()> {
         let (mut known, mut by_route) = (self.all(), HashMap::default());
         for route in config.all_routes().filter(|it| !it.is_batch) {
             let destination = Destination {
@@ -66,7 +73,7 @@ impl Servers {
         }
         let observer = self.observer.lock();
         self.by_route.store(by_route.into());
-        observer(self.down());
+        apply(self.down());
         drop(observer);
         for server in known {
             if self.connect_timeout(&server).is_none() {
@@ -107,7 +114,7 @@ impl Servers {
     /// Each server once, in the order of the config. Of two ways to one server, the one that fails counts.
     pub fn report(&self, config: &Config) -> Vec<ServerHealth> {
         let mut report = Vec::<ServerHealth>::new();
-        for destination in config.all_routes().filter_map(|it| self.of(it)) {
+        for destination in config.routes_in_use().filter_map(|it| self.of(it)) {
             for new in destination
                 .servers
                 .iter()
@@ -162,8 +169,8 @@ impl Servers {
         observer(self.down());
     }
 
-    fn down(&self) -> HashSet<(RouteId, ServerId)> {
-        let mut down = HashSet::default();
+    fn down(&self) -> ServerSet {
+        let mut down = ServerSet::default();
         for (route, destination) in self.by_route.load().iter() {
             let out = destination
                 .servers
@@ -194,6 +201,7 @@ async fn monitor(servers: Weak<Servers>, server: Arc<Server>) -> Option<()> {
         servers.change(&server, |_| {
             checked.map_or_else(Health::Down, |()| Health::Up)
         });
+        server.health.note_checked();
     }
 }
 
@@ -222,36 +230,48 @@ impl Destination {
         self.servers[0].pool.id
     }
 
-    pub fn index_of(&self, server: ServerId) -> Option<usize> {
-        self.servers.iter().position(|it| it.config.id == server)
-    }
-
-    /// Whether some server is not down, besides those in `tried`.
-    pub fn has_other_server(&self, tried: &[usize]) -> bool {
-        let mut others = (0..self.servers.len()).filter(|it| !tried.contains(it));
-        others.any(|it| self.servers[it].health.get().outage().is_none())
-    }
-
-    /// For a request whose server no store has chosen. Some server must not be in `tried`.
-    pub fn least_busy(&self, tried: &[usize]) -> usize {
-        let count = self.servers.len();
-        if count == 1 {
-            return 0;
-        }
-        let first = self.turn.fetch_add(1, Ordering::Relaxed) % count;
-        let load = |index: &usize| {
-            let Server {
-                health, passing, ..
-            } = &*self.servers[*index];
-            let is_down = !health.is_up() && health.get().outage().is_some();
-            (
-                tried.contains(index),
-                is_down,
-                !health.is_up(),
-                passing.load(Ordering::Relaxed),
-            )
+    /// Whether some server is up, besides those whose pools are in `tried`. If none is known to be, they are
+    /// checked for up to `limit`, since one may have just come back.
+    pub async fn has_other_server(&self, tried: &[usize], limit: Duration) -> bool {
+        let others = || {
+            self.servers
+                .iter()
+                .filter(|it| !tried.contains(&it.pool.id))
         };
-        (first..count).chain(0..first).min_by_key(load).unwrap_or(0)
+        if others().any(|it| !it.health.is_down()) {
+            return true;
+        }
+        let checks = FuturesUnordered::from_iter(others().map(|it| it.health.recheck()));
+        let is_any_up = checks.any(|it| std::future::ready(it.outage().is_none()));
+        tokio::time::timeout(limit, is_any_up).await == Ok(true)
+    }
+
+    /// For a request whose server no store has chosen. It avoids the servers whose pools are in `tried`.
+    pub fn least_busy(self: Arc<Self>, tried: &[usize]) -> Target {
+        let (count, mut index) = (self.servers.len(), 0);
+        if count > 1 {
+            let first = self.turn.fetch_add(1, Ordering::Relaxed) % count;
+            let load = |index: &usize| {
+                let Server {
+                    pool,
+                    health,
+                    passing,
+                    ..
+                } = &*self.servers[*index];
+                let passing = passing.load(Ordering::Relaxed);
+                (
+                    tried.contains(&pool.id),
+                    health.is_down(),
+                    !health.is_up(),
+                    passing,
+                )
+            };
+            index = (first..count).chain(0..first).min_by_key(load).unwrap_or(0);
+        }
+        Target {
+            destination: self,
+            index,
+        }
     }
 }
 

@@ -162,6 +162,8 @@ impl SpecCheck {
         self.expect("submit 202", get("/a").navigating().asynchronous());
         self.expect("submit 504", get("/impatient"));
         self.expect("submit 413", post("/a", pattern(2048)));
+        self.rig.accept(post("/tenant", ""));
+        self.expect("submit 429", post("/tenant", "").asynchronous());
     }
 
     fn unknown_ids(&self) {
@@ -257,6 +259,7 @@ fn real_responses_match_the_file_and_every_listed_one_is_exercised() {
          {BATCH}\nmax_requests = 4\n{RENDER}\n{}
          [[route]]\npath = '/one'\nconcurrency = 1\nmax_queue = 1
          [[route]]\npath = '/short'\ntimeout = '2s'\nconcurrency = 1\nqueue_timeout = '200ms'
+         [[route]]\npath = '/tenant'\nconcurrency = 1\ntenant = 'address'\ntenant_max_queue = 0
          [[route]]\npath = '/impatient'\nmax_wait = '20ms'",
         by_header("/check") + &vendor("/json", "json:/ref", "header:X-Tracking")
     ));

@@ -11,7 +11,7 @@ use crate::config::{
     Config, HopUrl, IdentityPart, Listen, Mode, RedirectBudget, Route, StateFolder, StoreKind,
 };
 
-pub fn describe(config: &Config) -> Result<String, Box<dyn Error>> {
+pub fn describe(config: &Config, is_offline: bool) -> Result<String, Box<dyn Error>> {
     let mut lines = vec![format!(
         "The config is valid. longhold will listen on {}, with the store {}.",
         config.listen,
@@ -44,7 +44,10 @@ pub fn describe(config: &Config) -> Result<String, Box<dyn Error>> {
     ];
     lines.push(table("  ", heading.map(String::from).into(), routes));
 
-    lines.extend(upstreams::describe(config)?);
+    lines.extend(upstreams::settings(config));
+    if !is_offline {
+        lines.extend(upstreams::state(config)?);
+    }
 
     let with_jobs = config
         .routes

@@ -13,7 +13,7 @@ use crate::upstream::ServerHealth;
 /// Someone is waiting at a terminal, so a silent server gets no longer than this.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
-pub fn describe(config: &Config) -> io::Result<Vec<String>> {
+pub fn settings(config: &Config) -> Vec<String> {
     let routes = || config.routes.iter().filter(|it| !it.is_batch);
     let lines = [
         section(
@@ -28,13 +28,17 @@ pub fn describe(config: &Config) -> io::Result<Vec<String>> {
             "TLS towards upstreams:",
             routes().filter_map(|it| tls_settings(&it.upstream)),
         ),
-        section(
-            "Servers, as they answer from here:",
-            [health(config)?].into_iter(),
-        ),
-        section("Queues:", queues(config).into_iter()),
     ];
-    Ok(lines.concat())
+    lines.concat()
+}
+
+pub fn state(config: &Config) -> io::Result<Vec<String>> {
+    let mut lines = section(
+        "Servers, as they answer from here:",
+        [health(config)?].into_iter(),
+    );
+    lines.extend(section("Queues:", queues(config).into_iter()));
+    Ok(lines)
 }
 
 fn line(subject: &str, settings: impl IntoIterator<Item = Option<String>>) -> Option<String> {

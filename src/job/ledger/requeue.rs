@@ -31,14 +31,17 @@ impl Setback {
 }
 
 impl<R: Request> Ledger<R> {
-    /// Frees the attempt's slot and queues its job again. Returns false, and changes nothing, if the job
-    /// must end instead.
+    /// Frees the attempt's slot and queues its job again. Returns false if the job must end instead.
     pub fn requeue(&mut self, attempt: Attempt, setback: Setback, now: Time) -> bool {
         if !self.is_running(attempt) {
             return false;
         }
         let number = attempt.job;
-        let (limits, job) = (self.limits(number), self.job(number));
+        let limits = self.limits(number);
+        if let Setback::Unconnected { .. } = setback {
+            self.tables.refund_start(&limits, attempt.id);
+        }
+        let job = self.job(number);
         let is_repeatable = job.claim.is_repeatable();
         let mut not_before = None;
         match setback {

@@ -134,17 +134,18 @@ impl Store {
         }
     }
 
-    /// Acts on some of the deadlines that have passed, and says how soon to do so again.
+    /// Starts the jobs that waited for a rate, acts on some of the deadlines that have passed, and says how
+    /// soon to do so again.
     pub(super) fn sweep_memory_once(&self) -> Duration {
         self.in_memory(|state, now| {
             let ledger = &mut state.ledger;
+            ledger.rules().dispatch(now);
             for _ in 0..SWEPT_AT_ONCE {
                 match ledger.tables.deadlines.first_due(now) {
                     Some(item) => ledger.rules().expire(item, now),
                     None => break,
                 }
             }
-            ledger.rules().dispatch(now);
             schedule::shrink(&mut ledger.jobs);
             schedule::shrink(&mut ledger.tickets);
             ledger.tables.shrink();

@@ -51,7 +51,7 @@ struct UpstreamLoad {
     /// Servers that are equally busy take turns by this count.
     starts: usize,
     /// Kept only under a rate.
-    last_start: Option<Time>,
+    last_start: Option<(Time, AttemptId)>,
 }
 
 struct Slot {
@@ -120,7 +120,7 @@ impl Queue {
             *self.servers.entry(server).or_default() += 1;
         }
         if !route.rules.interval.is_zero() {
-            load.last_start = Some(earliest.max(now - route.rules.slack()));
+            load.last_start = Some((earliest.max(now - route.rules.slack()), attempt));
         }
         let slot = Slot {
             route: limits.route,
@@ -129,6 +129,12 @@ impl Queue {
             is_aborted: false,
         };
         self.slots.insert(attempt, slot);
+    }
+
+    pub fn refund_start(&mut self, upstream: UpstreamId, attempt: AttemptId) {
+        if let Some(load) = self.upstreams.get_mut(&upstream) {
+            load.last_start.take_if(|it| it.1 == attempt);
+        }
     }
 
     pub fn free_slot(&mut self, attempt: AttemptId) {
@@ -279,7 +285,7 @@ impl Queue {
     fn earliest_start(&self, route: &RouteQueue) -> Time {
         match route.rules.interval {
             Duration::ZERO => Time(0),
-            interval => (self.load_of(route).last_start).map_or(Time(0), |it| it + interval),
+            interval => (self.load_of(route).last_start).map_or(Time(0), |it| it.0 + interval),
         }
     }
 

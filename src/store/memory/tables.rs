@@ -232,6 +232,10 @@ impl<R: Request> Tables<R> for MemoryTables {
         self.queue.server_of(attempt)
     }
 
+    fn refund_start(&mut self, limits: &RouteLimits, attempt: AttemptId) {
+        self.queue.refund_start(limits.upstream, attempt);
+    }
+
     fn free_slot(&mut self, attempt: AttemptId) {
         self.queue.free_slot(attempt);
     }

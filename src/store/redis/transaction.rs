@@ -413,6 +413,11 @@ impl Tables<Arc<Request>> for Transaction {
         self.taken.push((attempt, job));
     }
 
+    fn refund_start(&mut self, limits: &RouteLimits, attempt: AttemptId) {
+        self.writes
+            .push(command!["REFUND", limits.upstream, attempt]);
+    }
+
     fn free_slot(&mut self, attempt: AttemptId) {
         self.writes.push(command!["FREE", self.node, attempt]);
         self.freed.push(attempt);

@@ -10,6 +10,9 @@ impl<'a> World<'a> {
     /// store" (docs/stores.md). Redis has every job, and would go on with the others too. So each
     /// waiting client is given its id first, and the jobs that are still without one are cancelled.
     pub async fn prepare_to_crash(&mut self) {
+        // The next process finds every server up. On Redis it would start queued jobs a lease too soon.
+        self.process.set_health(0);
+        self.settle().await;
         while let Some(at) = self.visits.iter().position(|it| it.id.is_none()) {
             self.end_hold(at).await;
         }

@@ -27,10 +27,20 @@ fn a_sqlite_file_that_loses_the_start_of_a_job_is_caught() {
 #[ignore = "needs redis-server"]
 fn a_redis_script_that_overfills_a_queue_is_caught() {
     let fault = Fault::Lua {
-        sound: "waiting >= tonumber(max_queue)",
-        faulty: "waiting > tonumber(max_queue)",
+        sound: "length >= tonumber(max_queue)",
+        faulty: "length > tonumber(max_queue)",
     };
     assert_caught(fault, Site::redis(), &Site::memory(), Scenario::Plain);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_redis_script_in_which_a_tenant_keeps_its_turn_is_caught() {
+    let fault = Fault::Lua {
+        sound: "next_turn or turn",
+        faulty: "turn",
+    };
+    assert_caught(fault, Site::redis(), &Site::memory(), Scenario::Dispatch);
 }
 
 /// This fault shows only when a reply is lost, so it also proves that the relay's cuts take effect.

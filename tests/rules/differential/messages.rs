@@ -20,6 +20,16 @@ pub struct Settings {
     pub timeout: u64,
     pub result_ttl: u64,
     pub cache_ttl: u64,
+    pub pool: Pool,
+}
+
+/// The settings of the named upstream, and of its routes.
+#[derive(Clone, Copy, Debug)]
+pub struct Pool {
+    pub servers: usize,
+    pub server_concurrency: usize,
+    pub has_rate: bool,
+    pub has_tenants: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +41,10 @@ pub enum RouteName {
     /// Public and cached, on an upstream of its own. Its writes are sent again after a crash.
     Cached,
     Callback,
+    /// On the named upstream. Each caller may be a tenant.
+    Tenants,
+    /// On that upstream too, with no tenants of its own.
+    Beside,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -68,6 +82,12 @@ impl Settings {
         timeout: 150,
         result_ttl: 180,
         cache_ttl: 100,
+        pool: Pool {
+            servers: 2,
+            server_concurrency: 1,
+            has_rate: false,
+            has_tenants: true,
+        },
     };
 
     /// The test plays the upstreams itself, so nothing connects to these addresses.
@@ -80,7 +100,15 @@ impl Settings {
             timeout,
             result_ttl,
             cache_ttl,
+            pool,
         } = self;
+        let servers = (0..pool.servers).map(|it| format!("http://127.0.0.1:901{it}"));
+        let (servers, server_concurrency) = (Vec::from_iter(servers), pool.server_concurrency);
+        let rate = if pool.has_rate { "rate = '12/m'" } else { "" };
+        let tenant = match pool.has_tenants {
+            true => "tenant = 'header:Authorization'\ntenant_max_queue = 4",
+            false => "",
+        };
         let text = format!(
             r#"{store}
             upstream = "http://127.0.0.1:9000"
@@ -111,6 +139,21 @@ impl Settings {
             [[route]]
             path = "/Callback"
             [route.callback]
+
+            [[route]]
+            path = "/Tenants"
+            upstream = "pool"
+            max_queue = 9
+            {tenant}
+
+            [[route]]
+            path = "/Beside"
+            upstream = "pool"
+
+            [upstreams.pool]
+            servers = {servers:?}
+            server_concurrency = {server_concurrency}
+            {rate}
             "#
         );
         let file = tempfile::NamedTempFile::new().unwrap();

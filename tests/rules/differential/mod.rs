@@ -32,12 +32,29 @@ const PATIENCE: Duration = Duration::from_secs(30);
 #[test]
 fn memory_and_sqlite_look_the_same() {
     assert_same(&Site::memory(), &Site::sqlite(), seeds(30), Scenario::Plain);
+    assert_same(
+        &Site::memory(),
+        &Site::sqlite(),
+        seeds(10),
+        Scenario::Dispatch,
+    );
 }
 
 #[test]
 #[ignore = "needs redis-server"]
 fn memory_and_redis_look_the_same() {
     assert_same(&Site::memory(), &Site::redis(), seeds(6), Scenario::Plain);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn memory_and_redis_choose_the_same_jobs_and_servers() {
+    assert_same(
+        &Site::memory(),
+        &Site::redis(),
+        seeds(8),
+        Scenario::Dispatch,
+    );
 }
 
 #[test]

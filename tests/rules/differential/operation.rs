@@ -1,10 +1,11 @@
 //! What can happen, and the sequence that a seed stands for.
 
 use std::fmt;
+use std::time::Duration;
 
-use super::messages::{Ask, Kind, Reply, RouteName, Settings};
+use super::messages::{Ask, Kind, Pool, Reply, RouteName, Settings};
 use super::relay::Cut;
-use crate::job::{FailureKind, StreamReason};
+use crate::job::{FailureKind, Setback, StreamReason};
 
 const LENGTH: usize = 120;
 
@@ -28,6 +29,11 @@ pub enum Operation {
     /// The call ends while it still runs in its client's task, if it began there.
     AnswerQuickly(usize, Reply),
     Fail(usize, FailureKind),
+    /// The call comes to nothing, and its job may go back to the queue.
+    Requeue(usize, Setback),
+    /// Of each route's servers, those are down whose bit is set.
+    Health(u8),
+    Pause(RouteName, bool),
     Stream(usize, StreamReason),
     EndStream,
     CallBack(usize, Reply),
@@ -47,6 +53,9 @@ pub enum Scenario {
     Crashes,
     /// On Redis, the operations go to two nodes in turn.
     TwoNodes,
+    /// Every request is for the named upstream, so that its servers, its rate and its tenants matter. A
+    /// crash has no part here: SQLite does not keep whose turn it was, nor when the last call began.
+    Dispatch,
 }
 
 pub struct Script {
@@ -65,12 +74,13 @@ impl Script {
     pub fn new(seed: u64, scenario: Scenario) -> Script {
         let mut dice = Dice(seed);
         let mut asks = Vec::new();
-        let mut next = || match (dice.operation(&mut asks), dice.below(100)) {
+        let mut next = || match (dice.operation(&mut asks, scenario), dice.below(100)) {
             (_, 0..4) if scenario == Scenario::Crashes => Operation::Crash,
             // "A response is streamed only if its client is waiting on the node that makes the call"
             // (docs/redis.md), which has no counterpart in one process.
             (Operation::Stream(..), _) if scenario == Scenario::TwoNodes => Operation::Wait(5),
-            (operation, 85..) => {
+            // A slot whose grant was lost is granted anew, which uses another turn of each kind.
+            (operation, 85..) if scenario != Scenario::Dispatch => {
                 let cut = Cut {
                     after_calls: dice.one_of(&[0, 0, 1, 1, 2, 3]),
                     has_run: dice.below(3) > 0,
@@ -110,13 +120,25 @@ impl Dice {
         choices[self.below(choices.len())]
     }
 
-    fn operation(&mut self, asks: &mut Vec<Ask>) -> Operation {
+    fn operation(&mut self, asks: &mut Vec<Ask>, scenario: Scenario) -> Operation {
         use FailureKind::{Broken, TimedOut, Unreachable};
+        use RouteName::{Beside, Cached, Callback, Private, Public, Tenants};
         use StreamReason::{Large, Unbounded};
         let pick = self.below(60);
-        match self.below(100) {
-            0..27 => Operation::Admit(self.ask(asks)),
-            27..35 => Operation::AdmitAsync(self.ask(asks)),
+        let routes: &[RouteName] = match scenario {
+            Scenario::Dispatch => &[Tenants, Tenants, Tenants, Beside],
+            _ => &[Private, Private, Public, Public, Cached, Cached, Callback],
+        };
+        match self.below(if scenario == Scenario::Dispatch {
+            130
+        } else {
+            110
+        }) {
+            0..27 => Operation::Admit(self.ask(asks, routes)),
+            27..35 | 110.. => Operation::AdmitAsync(self.ask(asks, routes)),
+            100..106 => Operation::Requeue(pick, self.setback()),
+            106..108 => Operation::Health(self.one_of(&[0, 0, 0, 1, 2, 7])),
+            108..110 => Operation::Pause(self.one_of(routes), self.below(3) == 0),
             35..39 => Operation::HangUp(pick),
             39..49 => Operation::EndHold(pick),
             49..57 => Operation::ComeBack(pick),
@@ -131,7 +153,7 @@ impl Dice {
             86..88 => Operation::EndStream,
             88..91 => Operation::CallBack(pick, self.reply()),
             91..98 => Operation::Wait(self.one_of(&[5, 5, 5, 30, 55, 60, 120])),
-            _ => Operation::Reload(Settings {
+            98..100 => Operation::Reload(Settings {
                 concurrency: self.one_of(&[1, 2, 3, 5]),
                 public_concurrency: self.one_of(&[1, 2]),
                 max_queue: self.one_of(&[1, 3, 6]),
@@ -139,16 +161,23 @@ impl Dice {
                 timeout: self.one_of(&[30, 150]),
                 result_ttl: self.one_of(&[30, 90, 180]),
                 cache_ttl: self.one_of(&[0, 30, 100]),
+                pool: Pool {
+                    servers: self.one_of(&[1, 2, 3]),
+                    server_concurrency: self.one_of(&[1, 1, 2]),
+                    has_rate: self.below(2) == 0,
+                    // A job that is queued again after `tenant` has changed goes by the new setting on
+                    // Redis, and by the one that admitted it in memory.
+                    has_tenants: true,
+                },
             }),
         }
     }
 
     /// Half of the requests repeat a recent one, or nearly, so that many have something to share.
-    fn ask(&mut self, earlier: &mut Vec<Ask>) -> Ask {
+    fn ask(&mut self, earlier: &mut Vec<Ask>, routes: &[RouteName]) -> Ask {
         use Kind::{FreshRead, Keyed, Read, Write};
-        use RouteName::{Cached, Callback, Private, Public};
         let new = Ask {
-            route: self.one_of(&[Private, Private, Public, Public, Cached, Cached, Callback]),
+            route: self.one_of(routes),
             kind: self.one_of(&[Read, Read, Read, Read, FreshRead, Write, Keyed(0), Keyed(1)]),
             path: self.one_of(&[0, 1]),
             caller: self.one_of(&[0, 1, 2]),
@@ -171,6 +200,16 @@ impl Dice {
         };
         earlier.push(ask);
         ask
+    }
+
+    fn setback(&mut self) -> Setback {
+        match self.below(6) {
+            0 => Setback::ServerLost,
+            1 | 2 => Setback::Retry(Duration::from_secs(self.one_of(&[10, 30]))),
+            other => Setback::Unconnected {
+                has_other_server: other == 3,
+            },
+        }
     }
 
     fn reply(&mut self) -> Reply {

@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 
 use super::messages::Settings;
 use super::site::{Fault, Site};
-use crate::config::Config;
-use crate::job::{JobNumber, Medium, Setback, Time};
+use crate::config::{Config, Route};
+use crate::job::{JobNumber, Medium, ServerSet, Setback, Time};
 use crate::message::{Budget, Request};
 use crate::store::sqlite::Journal;
 use crate::store::{Clock, Observer, Report, Slot, Store};
@@ -22,6 +22,7 @@ pub struct Process {
     peer: Option<Store>,
     pub config: Arc<Config>,
     pub budget: Budget,
+    down: ServerSet,
 }
 
 /// Keeps the slots that the store hands out, in order.
@@ -55,6 +56,7 @@ impl Process {
             peer: None,
             config,
             budget,
+            down: ServerSet::default(),
         }
     }
 
@@ -85,7 +87,20 @@ impl Process {
         let mut config = settings.config(&site.config_lines());
         config.succeed(&self.config).unwrap();
         self.config = config.into();
-        self.nodes().for_each(|it| it.configure(&self.config));
+        self.nodes()
+            .for_each(|it| it.configure(&self.config, self.down.clone()));
+    }
+
+    /// Of each route's servers, those are down whose bit is set in `down`.
+    pub fn set_health(&mut self, down: u8) {
+        let of_route = |route: &Arc<Route>| {
+            let servers = route.upstream.servers.iter().enumerate();
+            let servers = servers.filter(|(index, _)| down >> index & 1 == 1);
+            Vec::from_iter(servers.map(|(_, it)| (route.id, it.id)))
+        };
+        self.down = self.config.routes.iter().flat_map(of_route).collect();
+        self.nodes()
+            .for_each(|it| it.set_servers_down(self.down.clone()));
     }
 
     pub fn advance(&self, span: Duration) {

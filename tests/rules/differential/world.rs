@@ -19,7 +19,7 @@ use super::process::Process;
 use super::site::{Fault, Site};
 use crate::job::{
     Deliverable, Failure, FailureKind, HandOver, Id, JobNumber, Offer, Request as _, Response as _,
-    Source, StreamReason, Time, Token, Work,
+    Setback, Source, StreamReason, Time, Token, Work,
 };
 use crate::message::{Body, Chain, Response};
 use crate::store::{AdmitOptions, Answer, Promise, Slot, Stage, Visit};
@@ -193,6 +193,14 @@ impl<'a> World<'a> {
             Operation::Answer(pick, reply) => self.answer(call(pick)?, reply),
             Operation::AnswerQuickly(pick, reply) => self.answer_quickly(call(pick)?, reply).await,
             Operation::Fail(pick, kind) => self.fail(call(pick)?, kind),
+            Operation::Requeue(pick, setback) => self.requeue(call(pick)?, setback),
+            Operation::Health(down) => self.process.set_health(down),
+            Operation::Pause(route, is_paused) => {
+                store
+                    .set_paused(&format!("/{route:?}"), is_paused)
+                    .await
+                    .unwrap();
+            }
             Operation::Stream(pick, reason) => self.stream(call(pick)?, reason).await,
             Operation::EndStream => drop(self.streams.pop()),
             Operation::CallBack(pick, reply) => {
@@ -378,7 +386,7 @@ impl<'a> World<'a> {
         }
         let stage = status.as_ref().map(|status| {
             status.as_ref().map(|status| match &status.stage {
-                Stage::Queued(ahead) => format!("queued behind {ahead}"),
+                Stage::Queued(ahead) => format!("queued behind {ahead}: {:?}", status.queue_reason),
                 Stage::Running => "running".into(),
                 Stage::AwaitingCallback => "awaiting its callback".into(),
                 Stage::Ended(outcome, at) => {
@@ -428,7 +436,12 @@ impl<'a> World<'a> {
         let number = self.past.calls_sent;
         self.past.calls_sent += 1;
         let request = describe(&slot.request);
-        self.past.seen.push(format!("call {number} is {request}"));
+        let Slot {
+            server, retries, ..
+        } = &slot;
+        (self.past.seen).push(format!(
+            "call {number} is {request}, to {server:?} after {retries} retries"
+        ));
         if let (Work::Callback, Some(tokens)) = (slot.request.claim().work, &slot.tokens) {
             self.past.tokens.push(tokens.url.clone());
         }
@@ -473,6 +486,25 @@ impl<'a> World<'a> {
         let Call { number, slot, .. } = self.calls.remove(at);
         self.past.seen.push(format!("call {number} fails"));
         slot.finish(Err(kind.into()));
+    }
+
+    fn requeue(&mut self, at: usize, setback: Setback) {
+        let Call { number, slot, .. } = self.calls.remove(at);
+        self.past
+            .seen
+            .push(format!("call {number} comes to nothing"));
+        let kind = match setback {
+            Setback::Unconnected { .. } => FailureKind::Unreachable,
+            Setback::ServerLost | Setback::Retry(_) => FailureKind::Broken,
+        };
+        // The stores see to equal deadlines in no fixed order, so each backoff ends a little early.
+        let setback = match setback {
+            Setback::Retry(after) => {
+                Setback::Retry(after - Duration::from_millis(1000 - number as u64))
+            }
+            other => other,
+        };
+        slot.requeue_or_fail(vec![setback], kind.into());
     }
 
     async fn stream(&mut self, at: usize, reason: StreamReason) {
@@ -521,6 +553,16 @@ impl<'a> World<'a> {
     }
 
     async fn wind_down(&mut self) {
+        self.process.set_health(0);
+        self.settle().await;
+        for route in self.process.config.routes.clone() {
+            self.process
+                .store
+                .set_paused(&route.name, false)
+                .await
+                .unwrap();
+            self.settle().await;
+        }
         self.poll_statuses().await;
         // Callbacks and untaken streams are given up in the first hour, which can start more calls.
         // Those may await callbacks in turn, and the last results expire in the third.

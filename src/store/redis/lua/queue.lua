@@ -182,6 +182,7 @@ local function take(name, attempt, job, route, upstream, server)
   local rules = nodes.rules(name, route)
   if rules and rules.interval > 0 then
     totals['last start ' .. upstream] = math.max(earliest_start(rules, upstream), now * 1000 - rules.slack)
+    totals['last attempt ' .. upstream] = tonumber(attempt)
   end
   if name == me then
     queue.report_server(attempt, server)
@@ -191,6 +192,12 @@ end
 function writes.TAKE(attempt, job, route, upstream)
   local rules = nodes.rules(me, route)
   take(me, attempt, job, route, upstream, rules and choose_server(me, rules, upstream) or ONLY_SERVER)
+end
+
+function writes.REFUND(upstream, attempt)
+  if totals['last attempt ' .. upstream] == tonumber(attempt) then
+    totals['last start ' .. upstream] = nil
+  end
 end
 
 function writes.FREE(name, attempt)
