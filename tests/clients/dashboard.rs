@@ -1,10 +1,14 @@
 //! The dashboard, as an operator meets it in Chromium.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
+
 use serde_json::json;
 
+use crate::port::Port;
 use crate::support::admin::{ADMIN, holds_id};
 use crate::support::rig::{Rig, assert_mentions};
-use crate::support::{Upstream, get, post};
+use crate::support::{Upstream, get, post, reply};
 use crate::tab::Tab;
 use crate::visit::page;
 
@@ -36,12 +40,12 @@ fn it_follows_the_queue_and_cancels_a_job() {
     let (first, call) = rig.detach(get("/slow/1"));
     let [joined, queued] = ["/slow/1", "/slow/2"].map(|path| rig.promise(get(path)));
     tab.see("#queued:text-is('1')");
-    let route = tab.see("#routes tr:has(.queued)");
+    let route = tab.see("#routes tr:has(.queued):has(.concurrency)");
     assert!(
         route["text"]
             .as_str()
             .unwrap()
-            .starts_with(&format!("{MARKUP}\t1\t1")),
+            .starts_with(&format!("{MARKUP}\tPause\tevery slot is taken\t1\t1")),
         "{route}"
     );
 
@@ -76,6 +80,69 @@ fn it_follows_the_queue_and_cancels_a_job() {
     }
     drop(rig);
     tab.see("#health:text-is('No answer from longhold')");
+}
+
+#[test]
+#[ignore = "needs Chromium: run scripts/install-test-tools"]
+fn its_buttons_pause_and_resume_a_route_whose_name_has_a_slash() {
+    let rig = guarded(
+        "[[route]]\nname = 'v1/orders 100%?'\npath = '/orders'\n\
+         [[route]]\nname = 'files'\npath = '/files'\nmode = 'pass'",
+    );
+    let row = "#routes tr[data-key='v1/orders 100%?']";
+    let mut tab = log_in(&rig);
+    assert_eq!(
+        tab.see("#routes tr[data-key=files] td >> nth=1")["children"],
+        0
+    );
+
+    tab.run(json!(["press", format!("{row} button:text-is('Pause')")]));
+    tab.see("#health:text-is('1 route is paused')");
+    tab.see("#route-notice:has-text('Route v1/orders 100%?: Its requests are queued')");
+    let waiting = rig.promise(post("/orders", "10 EUR"));
+    tab.see(&format!("{row} .queued:text-is('1')"));
+    tab.see(&format!("{row} .paused:text-is('the route is paused')"));
+    rig.forwarded(get("/elsewhere"));
+    rig.upstream.assert_saw(&["GET /elsewhere"]);
+
+    tab.run(json!(["press", format!("{row} button:text-is('Resume')")]));
+    rig.assert_runs("/orders", &waiting);
+    tab.see("#health:text-is('Serving')");
+    tab.see(&format!("{row}:not(:has(.paused)) button:text-is('Pause')"));
+    assert_eq!(tab.run(json!(["record"]))["faults"], json!([]));
+}
+
+#[test]
+#[ignore = "needs Chromium: run scripts/install-test-tools"]
+fn it_shows_each_servers_health_and_why_a_queue_waits() {
+    let (dead, status) = (Port::reserve(), Arc::new(AtomicU16::new(503)));
+    let ailing = Upstream::answering({
+        let status = status.clone();
+        move |call| call.answer(reply(status.load(Ordering::Relaxed), "an answer"))
+    });
+    let servers = [dead.url(), ailing.url()];
+    let rig = guarded(&format!(
+        "[upstreams.api]\nservers = {servers:?}\nhealth_path = '/healthz'\nrate = '1/h'\n\
+         [[route]]\nname = 'orders'\npath = '/orders'\nupstream = 'api'"
+    ));
+    let [dead_row, ailing_row] = servers.map(|it| format!("#servers tr[data-key='api {it}']"));
+    let why = |words| format!("#routes tr[data-key=orders] .words:text-is(\"{words}\")");
+    let mut tab = log_in(&rig);
+    tab.see("#health:text-is('2 servers are down')");
+    tab.see(&format!("{dead_row}:has(.down):has-text('refused')"));
+    tab.see(&format!(
+        "{ailing_row}:has(.down):has-text('/healthz answered 503')"
+    ));
+    let first = rig.promise(post("/orders/1", ""));
+    tab.see(&why("no server of its upstream is up"));
+
+    status.store(200, Ordering::Relaxed);
+    rig.result(&first).assert_ok("an answer");
+    tab.see("#health:text-is('1 server is down')");
+    tab.see(&format!("{ailing_row}:has(.up):not(:has-text('answered'))"));
+    rig.promise(post("/orders/2", ""));
+    tab.see(&why("its upstream's rate holds it back"));
+    assert_eq!(tab.run(json!(["record"]))["faults"], json!([]));
 }
 
 #[test]

@@ -102,10 +102,13 @@ impl Program {
 
     /// Sends SIGTERM and waits for the exit.
     pub fn terminate(&mut self) {
-        let pid = Pid::from_raw(self.child.id().cast_signed());
-        if kill(pid, Signal::SIGTERM).is_ok() {
+        if kill(self.pid(), Signal::SIGTERM).is_ok() {
             let _ = self.child.wait();
         }
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id().cast_signed())
     }
 }
 

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
+use crate::port::Port;
 use crate::support::rig::assert_mentions;
-use crate::support::{Call, get, post};
+use crate::support::{Call, Launch, Upstream, get, post};
 use crate::tab::Tab;
 use crate::visit::{REPORT, Visit};
 
@@ -70,6 +71,13 @@ fn requests(visit: &mut Visit) -> Vec<Value> {
     record["requests"].as_array().unwrap().clone()
 }
 
+#[track_caller]
+fn assert_plain(text: &str) {
+    for jargon in ["{", "_", "127.0.0.1", "upstream"] {
+        assert!(!text.contains(jargon), "{jargon:?} is in {text:?}");
+    }
+}
+
 fn pages_loaded(visit: &mut Visit) -> usize {
     let is_page = |request: &&Value| request["type"] == "document";
     requests(visit).iter().filter(is_page).count()
@@ -97,6 +105,7 @@ macro_rules! with_and_without_javascript {
 with_and_without_javascript! {
     the_bar_moves_and_the_page_gives_way_to_a_result_whose_links_work,
     a_queued_job_shows_its_place_until_it_starts,
+    a_queued_job_says_that_the_service_is_down_or_paused,
     a_form_is_posted_once_however_often_its_page_refreshes,
     the_cancel_button_ends_the_call,
     a_failure_is_told_in_plain_words,
@@ -135,6 +144,42 @@ fn a_queued_job_shows_its_place_until_it_starts(tab: Tab) {
     visit.land_on_result(visit.upstream.call_to(REPORT));
 }
 
+fn a_queued_job_says_that_the_service_is_down_or_paused(tab: Tab) {
+    let (dead, upstream) = (Port::reserve(), Upstream::start());
+    let config = format!(
+        "mode = 'async'\n[upstreams.site]\nservers = ['{}']",
+        dead.url()
+    );
+    let proxy = Launch::serve("site", &config).start();
+    let mut visit = Visit {
+        tab,
+        proxy,
+        upstream,
+    };
+    let tell_route = |visit: &Visit, action| {
+        let request = post(&format!("/routes/default/{action}"), "");
+        visit.proxy.admin(request).assert_status(200);
+    };
+
+    open_report(&mut visit);
+    visit
+        .tab
+        .see("h1:text-is('Waiting for the service to come back')");
+    let text = visit.see_state("queued");
+    assert_mentions(&text, &["cannot be reached just now", "keeps its place"]);
+    assert_plain(&text);
+
+    tell_route(&visit, "pause");
+    visit
+        .tab
+        .see("h1:text-is('Waiting for the service to resume')");
+    visit.proxy.reload(&dead.url(), &visit.upstream.url());
+    tell_route(&visit, "resume");
+    visit.see_state("running");
+    visit.land_on_result(visit.upstream.call_to(REPORT));
+    visit.upstream.assert_calls(1);
+}
+
 fn a_form_is_posted_once_however_often_its_page_refreshes(tab: Tab) {
     let (mut visit, call) = watch(tab);
     visit.land_on_result(call);
@@ -162,9 +207,7 @@ fn a_failure_is_told_in_plain_words(tab: Tab) {
     drop(call);
     let text = visit.see_state("failed");
     assert_mentions(&text, &["broke off", "try again"]);
-    for jargon in ["{", "_", "127.0.0.1", "upstream"] {
-        assert!(!text.contains(jargon), "{jargon:?} is in {text:?}");
-    }
+    assert_plain(&text);
 }
 
 fn markup_in_a_progress_message_stays_text(tab: Tab) {
