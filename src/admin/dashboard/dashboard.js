@@ -43,6 +43,7 @@ function fill(body, rows) {
     for (const [column, { text, kind = "", action }] of cells.entries()) {
       const cell = row.cells[column] ?? row.insertCell();
       cell.className = kind;
+      cell.dataset.label ??= body.parentElement.rows[0].cells[column].textContent;
       if (!action) setText(cell, text);
       else {
         const button = cell.querySelector("button") ?? cell.appendChild(document.createElement("button"));
