@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use crate::machine::{self, Machine};
@@ -40,6 +40,14 @@ pub struct Server {
 }
 
 impl Server {
+    /// Where a longhold's admin listener is, by its log.
+    pub fn admin_address(&self) -> Result<SocketAddr> {
+        let log = self.process.output();
+        let address =
+            (log.lines()).find_map(|line| line.split_once("admin listener is at http://"));
+        Ok(address.context("no admin listener")?.1.parse()?)
+    }
+
     /// Calls of `fsync` and `fdatasync` so far.
     pub fn syncs(&self) -> Result<usize> {
         let trace = std::fs::read_to_string(self.directory.path().join("syncs"))?;

@@ -14,6 +14,7 @@ mod spill;
 mod status;
 mod submit;
 mod tail;
+mod tenants;
 
 use std::pin::Pin;
 
@@ -52,6 +53,7 @@ const ALL: &[Scenario] = &[
     scenario("status", |machine| Box::pin(status::run(machine))),
     scenario("redis", |machine| Box::pin(redis::beside_bullmq(machine))),
     scenario("nodes", |machine| Box::pin(redis::across_nodes(machine))),
+    scenario("tenants", |machine| Box::pin(tenants::run(machine))),
 ];
 
 /// The named scenarios, or all of them if none is named.
