@@ -1,12 +1,14 @@
 //! How a route changes a request on its way out. A job keeps the request as it came, so no store has these.
 
+use std::sync::Arc;
+
 use http::HeaderName;
 
 use super::file::Value;
 use super::matcher::Matcher;
 use super::source::Section;
 use super::{Secret, values};
-use crate::message::headers;
+use crate::message::{Fields, Head, headers};
 
 #[derive(Clone, Debug, Default)]
 pub struct Edits {
@@ -14,6 +16,8 @@ pub struct Edits {
     pub stripped_prefix: Option<String>,
     pub set: Vec<(HeaderName, Secret)>,
     pub removed: Vec<HeaderName>,
+    /// The `env:` values that any route matches on. A client that has one may send it to every route.
+    pub masked: Arc<[(HeaderName, Secret)]>,
 }
 
 impl Edits {
@@ -50,7 +54,38 @@ impl Edits {
             stripped_prefix: (strips && matcher.path() != "/").then(|| matcher.path().into()),
             set,
             removed,
+            masked: Arc::default(),
         }
+    }
+
+    /// Takes the matched secrets out of a request that a store may keep.
+    pub fn mask(&self, fields: &mut Fields) {
+        // One that the client wrote itself must not turn into the secret.
+        for (name, secret) in self.masked.iter() {
+            if fields
+                .all(name.as_str())
+                .any(|it| secret.is_placeholder(it))
+            {
+                fields.set(name.as_str(), b"");
+            }
+        }
+        for (name, secret) in self.masked.iter() {
+            if fields.all(name.as_str()).any(|it| secret.is(it)) {
+                fields.set(name.as_str(), secret.placeholder().as_bytes());
+            }
+        }
+    }
+
+    /// A job's request with its secrets put back, if [`Edits::mask`] took any out.
+    pub fn unmasked(&self, head: &Head) -> Option<Box<Head>> {
+        let mut unmasked: Option<Box<Head>> = None;
+        for (name, secret) in self.masked.iter() {
+            if (head.fields.get(name.as_str())).is_some_and(|it| secret.is_placeholder(it)) {
+                let head = unmasked.get_or_insert_with(|| head.clone().into());
+                head.fields.set(name.as_str(), secret.reveal());
+            }
+        }
+        unmasked
     }
 
     pub fn has_header_edits(&self) -> bool {

@@ -107,10 +107,7 @@ impl Wanted {
     fn is(&self, value: &[u8]) -> bool {
         match self {
             Wanted::Plain(wanted) => unquoted(value) == unquoted(wanted.as_bytes()),
-            // Digests compare in constant time.
-            Wanted::Secret(it) => {
-                blake3::hash(unquoted(value)) == blake3::hash(unquoted(it.reveal()))
-            }
+            Wanted::Secret(it) => it.is(value),
         }
     }
 }
@@ -162,7 +159,7 @@ pub fn normal_path(path: &str) -> Cow<'_, str> {
 }
 
 /// SOAP clients differ on whether to quote an action.
-fn unquoted(value: &[u8]) -> &[u8] {
+pub(super) fn unquoted(value: &[u8]) -> &[u8] {
     match value {
         [b'"', inner @ .., b'"'] => inner,
         _ => value,

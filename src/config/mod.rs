@@ -149,8 +149,10 @@ impl Config {
         let longest_call = routes.iter().map(|route| route.timeout).max();
         let batch = Batch::read(top, &mut routes);
         let forwarding = Arc::new(Forwarding::read(top));
-        for route in &mut routes {
-            Arc::make_mut(route).forwarding = forwarding.clone();
+        let secrets = routes.iter().flat_map(|it| it.matcher.secrets());
+        let masked = Arc::from_iter(secrets.map(|(name, secret)| (name.clone(), secret.clone())));
+        for route in routes.iter_mut().map(Arc::make_mut) {
+            (route.forwarding, route.edits.masked) = (forwarding.clone(), Arc::clone(&masked));
         }
         let mut config = Config {
             listen: Listen::read(top).unwrap_or(Listen::DEFAULT),

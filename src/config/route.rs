@@ -158,6 +158,11 @@ impl Route {
         })
     }
 
+    /// A call that has no connection must fail as unsent, before `timeout` fails it as one that may have run.
+    pub fn latest_connection(timeout: Duration) -> Duration {
+        timeout - timeout / 10
+    }
+
     pub fn vendor(&self) -> Option<&Vendor> {
         self.callback.as_ref()?.vendor.as_ref()
     }
@@ -192,6 +197,7 @@ impl Route {
         let identity = section.list("identity", identity_part);
         let tenant = section.get("tenant", tenant);
         let ignore_query = (section.list("ignore_query", values::name)).unwrap_or_default();
+        let timeout = time("timeout", 15 * 60);
         let route = Route {
             id: RouteId::default(),
             limits: Arc::default(),
@@ -212,8 +218,8 @@ impl Route {
             hop_url: (section.get("hop_url", values::one_of(&HOP_URLS))).unwrap_or(HopUrl::Pending),
             public_prefix: (section.get("public_prefix", values::public_prefix))
                 .unwrap_or_default(),
-            timeout: time("timeout", 15 * 60),
-            connect_timeout: time("connect_timeout", 5),
+            timeout,
+            connect_timeout: time("connect_timeout", 5).min(Route::latest_connection(timeout)),
             result_ttl: time("result_ttl", 30 * 60),
             concurrency: None,
             max_queue: section.get("max_queue", values::count).unwrap_or(10_000),

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::file::Value;
+use super::matcher::unquoted;
 use super::source::{Section, variable_in};
 
 #[derive(Clone, PartialEq)]
@@ -29,6 +30,15 @@ impl Secret {
 
     pub fn reveal(&self) -> &[u8] {
         self.value.as_bytes()
+    }
+
+    /// Compares in constant time. SOAP clients differ on whether to quote a value.
+    pub fn is(&self, value: &[u8]) -> bool {
+        blake3::hash(unquoted(value)) == blake3::hash(unquoted(self.reveal()))
+    }
+
+    pub fn is_placeholder(&self, value: &[u8]) -> bool {
+        value == self.placeholder().as_bytes()
     }
 
     /// Stands in for the value in a job's request. It tells callers apart as the value does, and no client

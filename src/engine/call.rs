@@ -138,15 +138,18 @@ impl Call {
 }
 
 fn finish(engine: &Engine, slot: Slot, fetched: Result<Fetched, Failure>) {
+    let keep = |(head, body)| {
+        let kept = Response::kept(&engine.budget, head, body).map(Arc::new);
+        kept.map_err(|no_room| FailureKind::Overloaded.because(no_room))
+    };
     match fetched {
         Ok(Fetched::Streaming) => slot.note_streaming(),
         Ok(Fetched::Acknowledged) => slot.acknowledge(),
-        Ok(Fetched::Whole(head, body)) => {
-            let kept = Response::kept(&engine.budget, head, body).map(Arc::new);
-            slot.finish(kept.map_err(|no_room| FailureKind::Overloaded.because(no_room)));
-        }
-        Ok(Fetched::Retry(delay)) => {
-            slot.requeue_or_fail(vec![Setback::Retry(delay)], FailureKind::Broken.into());
+        Ok(Fetched::Whole(head, body)) => slot.finish(keep((head, body))),
+        Ok(Fetched::Retry(delay, whole)) => {
+            let lost = || Err(FailureKind::Broken.because("its retry could not be queued"));
+            let outcome = whole.map_or_else(lost, |it| keep(*it));
+            slot.requeue_or_finish(vec![Setback::Retry(delay)], outcome);
         }
         Ok(Fetched::ServerFailed(failure)) => retry::fail(slot, failure, true),
         Err(failure) => retry::fail(slot, failure, false),

@@ -22,14 +22,17 @@ use crate::message::{
 use crate::store::{AttemptWatcher, RunningJob};
 use crate::upstream::{Download, Reuse, SamePath, Target};
 
+/// Of a response that calls for a retry, how much is kept in case the store cannot queue the job again.
+const LARGEST_RETRIED: u64 = 16 << 10;
+
 pub enum Fetched {
     Whole(ResponseHead, Kept),
     /// The job has ended, and a client has the rest of the body.
     Streaming,
     /// The result will come by callback.
     Acknowledged,
-    /// The response calls for another attempt, after this long.
-    Retry(Duration),
+    /// The response calls for another attempt, after this long. It is here if it is small, and came whole.
+    Retry(Duration, Option<Box<(ResponseHead, Kept)>>),
     /// The call's server has failed, and another one is up.
     ServerFailed(Failure),
 }
@@ -94,6 +97,8 @@ async fn exchange(
         told = Some(Box::pin(tell_tokens(&engine.budget, request, tokens.as_deref())).await?);
     }
     let sent = told.as_ref().map_or(&request.head, |it| &it.head);
+    let unmasked = route.edits.unmasked(sent);
+    let sent = unmasked.as_deref().unwrap_or(sent);
     let body = || match told.as_ref().and_then(|it| it.body.clone()) {
         Some(edited) => Body::Whole(edited),
         None => request.body.read(),
@@ -114,11 +119,12 @@ async fn exchange(
         response if response.0.extensions.get::<SamePath>().is_none() => response,
         response => Box::pin(redirect::follow(engine, job, target, sent, body, response)).await?,
     };
-    drop(told);
+    drop((told, unmasked));
     if let Some(delay) = retry::delay(request, retries, head.status.as_u16(), Some(&head.fields)) {
         // This leaves the connection fit for another call.
-        rest.take_small(IN_MEMORY_LIMIT);
-        return Ok(Fetched::Retry(delay));
+        let body = rest.take_small(LARGEST_RETRIED.min(route.max_response_body));
+        let whole = body.map(|it| (head, Kept::Memory(it)).into());
+        return Ok(Fetched::Retry(delay, whole));
     }
     if head.status == StatusCode::SWITCHING_PROTOCOLS {
         return Err(FailureKind::Broken.because("it switched protocols unasked"));

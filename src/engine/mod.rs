@@ -68,7 +68,7 @@ impl Engine {
             turn: AtomicUsize::new(0),
             streaming_writes: Default::default(),
         });
-        engine.add_routes(config, drop)?;
+        engine.add_routes(config, |down| engine.store.set_servers_down(down))?;
         tokio::spawn(tidy(Arc::downgrade(&engine)));
         Ok(engine)
     }

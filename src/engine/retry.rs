@@ -51,6 +51,6 @@ pub fn fail(slot: Slot, failure: Failure, has_other_server: bool) {
     setbacks.extend(delay(request, slot.retries, status, None).map(Setback::Retry));
     match setbacks.is_empty() {
         true => slot.finish(Err(failure)),
-        false => slot.requeue_or_fail(setbacks, failure),
+        false => slot.requeue_or_finish(setbacks, Err(failure)),
     }
 }

@@ -73,11 +73,7 @@ pub fn build_request(
     mut head: Head,
     (body, known_digest): (Kept, Fingerprint),
 ) -> Result<Arc<Request>, Problem> {
-    // No store may have these values. The route's edits put them back as the request is sent.
-    for (name, secret) in routing.route.matcher.secrets() {
-        head.fields
-            .set(name.as_str(), secret.placeholder().as_bytes());
-    }
+    routing.route.edits.mask(&mut head.fields);
     let arrival = Arrival {
         route: routing.route,
         head,

@@ -24,7 +24,7 @@ impl Arrival {
             return Ok(Join::Never);
         }
         if let Some(key) = self.idempotency_key()? {
-            return Ok(self.keyed(&key));
+            return self.keyed(&key);
         }
         if !self.route.is_read(&self.head.method) || self.lacks_needed_address() {
             return Ok(Join::Never);

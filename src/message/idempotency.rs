@@ -18,6 +18,8 @@ pub enum KeyFault {
     TooLong,
     #[error("The request has more than one Idempotency-Key.")]
     Repeated,
+    #[error("The Idempotency-Key goes by the caller's address, and the request has none.")]
+    NoAddress,
 }
 
 impl Arrival {
@@ -40,11 +42,16 @@ impl Arrival {
         }
     }
 
-    pub(super) fn keyed(&self, key: &[u8]) -> Join {
+    pub(super) fn keyed(&self, key: &[u8]) -> Result<Join, KeyFault> {
         let (mut digest, uses_address) = self.key_digest(key, "x-forwarded-host");
-        // Nothing says whose key it is, and a replay could be another caller's result.
+        // A replay could be another caller's result. A known caller may rely on its key, so it is told.
         if uses_address && !self.caller.has_address() {
-            return Join::Never;
+            let parts = self.route.identity.iter().flatten();
+            let others = Vec::from_iter(parts.filter(|it| **it != IdentityPart::Address).cloned());
+            return match self.add_identity(&mut Digest::default(), &others) {
+                true => Err(KeyFault::NoAddress),
+                false => Ok(Join::Never),
+            };
         }
         let forwarded = self.forwarded();
         for (_, host) in forwarded
@@ -56,11 +63,11 @@ impl Arrival {
         if uses_address {
             self.add_forwarded_addresses(&mut digest, &forwarded);
         }
-        Join::Keyed {
+        Ok(Join::Keyed {
             key: digest.finish_for_storing(),
             content: self.content().finish_for_storing(),
             rules: self.key_rules(key),
-        }
+        })
     }
 
     /// The digests that a store of format 1 could have for this key. That format left `Forwarded`

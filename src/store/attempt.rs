@@ -124,24 +124,27 @@ impl Slot {
         if self.job.backend == Backend::Redis
             || (is_large && self.request.route.limits.is_journaled())
         {
-            tokio::spawn(self.finish_slowly(outcome));
+            tokio::spawn(self.finish_slowly(outcome, Vec::new()));
         } else {
             self.end_with(self.finishing(outcome));
         }
     }
 
-    /// Queues the job again for the first of `setbacks` that the rules allow, or else ends it with `failure`.
-    /// No client hears of that before the store has decided, since one that is told "not sent" may send again.
-    pub fn requeue_or_fail(mut self, setbacks: Vec<Setback>, failure: Failure) {
-        let (attempt, fail) = (self.job.attempt, self.finishing(Err(failure)));
+    /// Queues the job again for the first of `setbacks` that the rules allow, or else ends it with `outcome`.
+    pub fn requeue_or_finish(mut self, setbacks: Vec<Setback>, outcome: Outcome) {
+        if self.job.backend == Backend::Redis {
+            return drop(tokio::spawn(self.finish_slowly(outcome, setbacks)));
+        }
+        let (attempt, finish) = (self.job.attempt, self.finishing(outcome));
         self.end_with(move |ledger, now| {
             if !setbacks.iter().any(|it| ledger.requeue(attempt, *it, now)) {
-                fail(ledger, now);
+                finish(ledger, now);
             }
         });
     }
 
-    async fn finish_slowly(mut self, mut outcome: Outcome) {
+    /// While Redis is down, a sender that is waiting here is given the outcome, which then stands.
+    async fn finish_slowly(mut self, mut outcome: Outcome, setbacks: Vec<Setback>) {
         let RunningJob {
             store,
             backend,
@@ -157,18 +160,18 @@ impl Slot {
         // The job was cancelled, or another attempt has it. Only the store knows which.
         let is_aborted = matches!(&outcome, Err(it) if it.kind == FailureKind::Abandoned);
         let (gives_up, mut is_served) = (Instant::now() + self.request.route.result_ttl, false);
+        let mut may_be_queued = false;
         loop {
-            let (own, request) = (outcome.clone(), self.request.clone());
+            let (own, request, retried) = (outcome.clone(), self.request.clone(), setbacks.clone());
             let is_here = redis.in_hand().is_visited(attempt.sender);
             // A sender whose ticket the store has lost may still be waiting here.
             let finish = move |ledger: &mut Ledger, now| {
                 let is_orphan = is_here && !ledger.has_ticket(attempt.sender);
-                ledger.finish(
-                    (attempt, &request),
-                    own.clone(),
-                    is_served || is_orphan,
-                    now,
-                );
+                let is_told = is_served || is_orphan;
+                if !is_told && retried.iter().any(|it| ledger.requeue(attempt, *it, now)) {
+                    return false;
+                }
+                ledger.finish((attempt, &request), own.clone(), is_told, now);
                 is_orphan && !is_served
             };
             let finished = async {
@@ -183,11 +186,21 @@ impl Slot {
                 let serve = move |_: &Store, is_orphan: bool| is_orphan && job.serve_sender(own);
                 store.step_then(backend, IfDown::Fail, finish, serve).await
             };
-            if finished.await.is_ok() {
+            let Err(down) = finished.await else {
                 self.state = State::Over;
                 return;
+            };
+            may_be_queued |= down.is_in_doubt && !setbacks.is_empty();
+            // A client that has an id is owed its job's place in the queue.
+            let must_wait = !setbacks.is_empty() && redis.in_hand().has_id(attempt.sender);
+            if !is_served && !is_aborted && !must_wait {
+                // One that is told "not sent" may send its write again.
+                let told = match may_be_queued && self.claim().has_effects() {
+                    true => Err(FailureKind::Lost.into()),
+                    false => outcome.clone(),
+                };
+                is_served = self.job.serve_sender(self.answer(&told));
             }
-            is_served = is_served || (!is_aborted && self.job.serve_sender(self.answer(&outcome)));
             if outcome.is_ok() && redis.is_up() && Instant::now() > gives_up {
                 outcome = Err(FailureKind::Overloaded.because("Redis has no room for it"));
             }

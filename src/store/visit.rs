@@ -92,7 +92,9 @@ impl Store {
         };
         self.step_then(backend, IfDown::Fail, attend, move |store, found| {
             let (key, chain, looking, look) = found?;
-            Some((Visit::new(store, backend, key, looking, Some(look)), chain))
+            let visit = Visit::new(store, backend, key, looking, Some(look));
+            (store.redis_for(backend)).inspect(|it| it.in_hand().note_id(key));
+            Some((visit, chain))
         })
     }
 }

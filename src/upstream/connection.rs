@@ -31,6 +31,8 @@ pub struct Connection {
     irregularity: Option<Fault>,
     /// The upstream has sent something since the request began.
     pub has_answered: bool,
+    /// It has carried an earlier request.
+    is_reused: bool,
     /// Which of its name's sets of addresses it was made to.
     pub generation: u32,
 }
@@ -45,12 +47,13 @@ impl Connection {
             scanner: Scanner::default(),
             irregularity: None,
             has_answered: false,
+            is_reused: false,
             generation,
         })
     }
 
     pub fn begin(&mut self, target: &Target, head: &Head, body: Body) {
-        self.has_answered = false;
+        self.is_reused |= std::mem::take(&mut self.has_answered);
         // Most requests are small enough to be written straight into the next burst.
         if let (Transport::Plain(socket), Body::Whole(bytes)) = (&self.transport, &body)
             && head.fields.size() + (bytes.len() as u64) < burst::SMALL_WRITE as u64
@@ -77,7 +80,7 @@ impl Connection {
             // Some servers answer before they have read a request.
             Poll::Ready(Ok(bytes)) if !bytes.is_empty() => Ok(()),
             Poll::Ready(Ok(_)) => Err("it closes each connection at once".into()),
-            Poll::Ready(Err(error)) => Err(self.transport.failure(&error).to_string()),
+            Poll::Ready(Err(error)) => Err(self.failure(&error).to_string()),
         }
     }
 
@@ -137,10 +140,10 @@ impl Connection {
                 }
             }
             let read = ready!(self.transport.poll_read_small(cx));
-            let read = read.map_err(|error| self.transport.failure(&error))?;
+            let read = read.map_err(|error| self.failure(&error))?;
             if read.is_empty() {
                 let closed = io::ErrorKind::UnexpectedEof.into();
-                return Poll::Ready(Err(self.transport.failure(&closed).into()));
+                return Poll::Ready(Err(self.failure(&closed).into()));
             }
             match self.received.is_empty() {
                 true => self.received = read,
@@ -148,6 +151,10 @@ impl Connection {
             }
             self.has_answered = true;
         }
+    }
+
+    fn failure(&self, error: &io::Error) -> Failure {
+        (self.transport).failure(error, !self.is_reused && !self.has_answered)
     }
 
     /// Reads into `received`, which must be empty, and returns how much came.

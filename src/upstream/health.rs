@@ -17,7 +17,7 @@ pub enum Health {
     /// It has a `health_path`, whose first check has not ended.
     Unchecked,
     Up,
-    /// It has broken off a call. No queued job goes to it until a check shows that it is still there.
+    /// It has broken off a call. No queued job goes to it until a check or a response shows that it is still there.
     Suspect,
     Down(Outage),
 }
@@ -45,10 +45,6 @@ pub struct Schedule {
 }
 
 impl Health {
-    pub fn takes_jobs(&self) -> bool {
-        matches!(self, Health::Unchecked | Health::Up)
-    }
-
     pub fn outage(&self) -> Option<&Outage> {
         match self {
             Health::Down(outage) => Some(outage),
@@ -145,7 +141,10 @@ impl Schedule {
             match current {
                 Health::Unchecked | Health::Suspect => return false,
                 Health::Down(_) => {
-                    let _ = timeout(self.backoff, state.check_wanted.notified()).await;
+                    // However many requests ask for a check, checks are this far apart.
+                    tokio::time::sleep(FIRST_BACKOFF).await;
+                    let rest = self.backoff - FIRST_BACKOFF;
+                    let _ = timeout(rest, state.check_wanted.notified()).await;
                     self.backoff = (self.backoff * 2).min(CHECK_INTERVAL);
                     return false;
                 }

@@ -133,10 +133,13 @@ impl Upstreams {
             _ => return None,
         };
         self.servers.note_failure(failed.server(), failure);
-        let destination = self.servers.of(failed.route())?;
-        let is_up = destination
-            .has_other_server(tried, limit.min(LONGEST_RECHECK))
-            .await;
+        let limit = limit.min(LONGEST_RECHECK);
+        let Some(destination) = self.servers.of(failed.route()) else {
+            // Nothing checks a removed route's servers, so this is its jobs' only backoff.
+            tokio::time::sleep(limit).await;
+            return None;
+        };
+        let is_up = destination.has_other_server(tried, limit).await;
         is_up.then(|| destination.least_busy(tried))
     }
 
@@ -177,8 +180,12 @@ impl Upstreams {
         body: &mut Body,
         reuse: Reuse<'_>,
     ) -> Result<Response, SendError> {
+        let mut waited = Duration::ZERO;
         if !target.server().health.is_up() {
-            Box::pin(target.server().clear_call(target.route().connect_timeout)).await?;
+            let (began, route) = (Moment::now(), target.route());
+            let limit = route.connect_timeout.min(route.timeout / 2);
+            Box::pin(target.server().clear_call(limit)).await?;
+            waited = began.elapsed();
         }
         let options = response::Options {
             is_head: head.method == Method::HEAD,
@@ -195,7 +202,7 @@ impl Upstreams {
             let reused_at = may_be_stale.then(Moment::now);
             let mut connection = match idle.take() {
                 Some(connection) => connection,
-                None => Box::pin(dial(target)).await?,
+                None => Box::pin(dial(target, waited)).await?,
             };
             connection.begin(target, head, std::mem::take(body));
             let mut response = match poll_fn(|cx| connection.poll_head(cx, options)).await {
@@ -208,6 +215,9 @@ impl Upstreams {
                 }
                 Err(error) => return Err(error),
             };
+            if !target.server().health.is_up() {
+                self.servers.note_response(target.server());
+            }
             match login {
                 Some(login) if login.goes_on_after(&response.head) => {
                     return Box::pin(
@@ -347,8 +357,10 @@ impl Upstreams {
 
 /// A slow connection has the other servers checked meanwhile. So if all are silent, that is known when it
 /// times out, and the request need not wait for each in turn.
-async fn dial(target: &Target) -> Result<Box<Connection>, Failure> {
-    let (server, limit) = (target.server(), target.route().connect_timeout);
+async fn dial(target: &Target, waited: Duration) -> Result<Box<Connection>, Failure> {
+    let (server, route) = (target.server(), target.route());
+    let left = Route::latest_connection(route.timeout).saturating_sub(waited);
+    let limit = route.connect_timeout.min(left);
     let check_others = async {
         tokio::time::sleep(limit / 4).await;
         let others = target

@@ -37,8 +37,9 @@ fn without<'a>(prefix: &str, target: &'a str) -> Cow<'a, str> {
         .unwrap_or(path.len());
     let (head, rest) = path.split_at(end);
     let normal = normal_path(path);
-    // What follows the prefix is sent as it came, unless it leads back out of the prefix.
-    if normal_path(head) == prefix && !climbs(rest) {
+    // What follows the prefix is sent as it came, unless it has `..`. Servers differ on what a segment is,
+    // so for some of them that would lead out of the upstream's own path.
+    if normal_path(head) == prefix && !has_parent_segment(rest) {
         return match rest {
             "" => format!("/{query}").into(),
             _ => target[end..].into(),
@@ -54,10 +55,10 @@ fn without<'a>(prefix: &str, target: &'a str) -> Cow<'a, str> {
     format!("{rest}{slash}{query}").into()
 }
 
-/// Whether `..` takes a path above where it begins.
-fn climbs(path: &str) -> bool {
-    // Only such a path leads to the same place from two different starts.
-    normal_path(&format!("/a{path}")) == normal_path(&format!("/b{path}"))
+fn has_parent_segment(path: &str) -> bool {
+    let decoded = url::decoded(path);
+    let mut segments = decoded.split(|byte| matches!(byte, b'/' | b'\\'));
+    segments.any(|it| it == b".." || it.starts_with(b"..;"))
 }
 
 /// What goes before the upstream's paths, for a client to reach them.
@@ -107,7 +108,12 @@ mod tests {
             ("/api", "/"),
             ("/api?q=/api", "/?q=/api"),
             ("/api/", "/"),
-            ("/api/a%2Fb//c;v=1/../d?x=%zz", "/a%2Fb//c;v=1/../d?x=%zz"),
+            (
+                "/api/a%2Fb//c;v=1/..d?x=%zz/..",
+                "/a%2Fb//c;v=1/..d?x=%zz/..",
+            ),
+            ("/api/a%2Fb/../../admin", "/admin"),
+            ("/api/a\\b/%2e%2e/%2e%2e/admin", "/admin"),
             ("/%61pi;v=2/a%2Fb", "/a%2Fb"),
             ("/api/../api/a", "/a"),
             ("/api/%2e%2e/api/a/", "/a/"),

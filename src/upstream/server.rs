@@ -67,12 +67,26 @@ impl Server {
     /// For a call to a server that is not known to be up. An error means that it must not be sent.
     pub async fn clear_call(&self, limit: Duration) -> Result<(), Failure> {
         let bars_calls = |health: Health| health.outage().filter(|it| !it.may_be_busy).cloned();
-        let was_checked = self.health.get() != Health::Unchecked;
-        let mut outage = bars_calls(self.health.once_checked().await);
-        if outage.is_some() && was_checked {
-            outage = (timeout(limit, self.health.recheck()).await).map_or(outage, bars_calls);
-        }
+        let outage = match self.health.get() {
+            Health::Unchecked => {
+                (timeout(limit, self.health.once_checked()).await).map_or(None, bars_calls)
+            }
+            health => match bars_calls(health) {
+                None => None,
+                known => (timeout(limit, self.health.recheck()).await).map_or(known, bars_calls),
+            },
+        };
         outage.map_or(Ok(()), |it| Err(self.unreachable(it.cause)))
+    }
+
+    /// Ends its checks, and the wait of any call for one. Such a call then goes to another server.
+    pub fn stop_checks(&self) {
+        self.monitor.get().inspect(|it| it.abort());
+        if self.health.get() == Health::Unchecked {
+            let outage = Outage::because("a reload replaced it before its first check");
+            self.health.set(Health::Down(outage));
+        }
+        self.health.note_checked();
     }
 
     /// `limit` is for the connection, and again for the answer.

@@ -77,7 +77,7 @@ impl Servers {
         drop(observer);
         for server in known {
             if self.connect_timeout(&server).is_none() {
-                server.monitor.get().inspect(|it| it.abort());
+                server.stop_checks();
             } else {
                 let monitor = || monitor(Arc::downgrade(self), server.clone());
                 (server.monitor).get_or_init(|| tokio::spawn(monitor()).abort_handle());
@@ -148,6 +148,14 @@ impl Servers {
         });
     }
 
+    /// A server that answers is still there, whatever call it has broken off.
+    pub fn note_response(&self, server: &Server) {
+        self.change(server, |health| match health {
+            Health::Suspect => Health::Up,
+            _ => health.clone(),
+        });
+    }
+
     fn change(&self, server: &Server, change: impl FnOnce(&Health) -> Health) {
         let (observer, old) = (self.observer.lock(), server.health.get());
         let new = change(&old);
@@ -172,10 +180,7 @@ impl Servers {
     fn down(&self) -> ServerSet {
         let mut down = ServerSet::default();
         for (route, destination) in self.by_route.load().iter() {
-            let out = destination
-                .servers
-                .iter()
-                .filter(|it| !it.health.get().takes_jobs());
+            let out = destination.servers.iter().filter(|it| !it.health.is_up());
             down.extend(out.map(|it| (*route, it.config.id)));
         }
         down

@@ -37,14 +37,17 @@ impl Transport {
         }
     }
 
-    /// What an error means that came in place of a response.
-    pub fn failure(&self, error: &io::Error) -> Failure {
+    /// What an error means that came in place of a response. Only a connection that `is_new` can still fail
+    /// its handshake, in which case the request has not been read.
+    pub fn failure(&self, error: &io::Error, is_new: bool) -> Failure {
         let refusal = match self {
             Transport::Plain(_) => None,
             Transport::Tls(tls) => tls.refusal(error),
         };
         match refusal {
-            Some(refusal) if refusal.is_of_handshake => FailureKind::Unreachable.because(refusal),
+            Some(refusal) if refusal.is_of_handshake && is_new => {
+                FailureKind::Unreachable.because(refusal)
+            }
             Some(refusal) => FailureKind::Broken.because(refusal),
             None if error.kind() == io::ErrorKind::UnexpectedEof => {
                 FailureKind::Broken.because("it closed the connection before a whole response head")

@@ -71,7 +71,7 @@ fn the_recipes_config_is_valid_and_has_the_timeout_of_its_ingress() {
     let config = value("longhold.toml").unwrap();
     let timeout = value("nginx.org/proxy-read-timeout").unwrap();
     assert!(config.contains(&format!("gateway_timeout = \"{timeout}\"")));
-    let check = Launch::new(&["check", "--config", "a.toml"]).file("a.toml", config);
+    let check = Launch::new(&["check", "--offline", "--config", "a.toml"]).file("a.toml", config);
     let check = check.env("STORE", "redis://redis.test");
     let exit = check.env("ADMIN_TOKEN", "sesame").run();
     assert_passes(&exit, &["redis://redis.test"]);

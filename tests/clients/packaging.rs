@@ -181,7 +181,7 @@ fn the_images_variables_put_the_default_store_in_the_folder_that_its_user_owns()
         .lines()
         .filter_map(|it| it.strip_prefix("ENV ")?.split_once('='));
     let mut check = Command::new(env!("CARGO_BIN_EXE_longhold"));
-    check.args(["check", "--upstream", "http://api.test"]);
+    check.args(["check", "--offline", "--upstream", "http://api.test"]);
     let verdict = run(check.env_clear().envs(variables));
     assert!(
         verdict.contains("sqlite:/var/lib/longhold/jobs-"),

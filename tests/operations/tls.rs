@@ -133,6 +133,6 @@ fn files_as_windows_saves_them_and_both_in_one_file_are_read() {
 }
 
 fn checking(rest: &str) -> Launch {
-    let launch = Launch::new(&["check", "--config", "mine.toml"]);
+    let launch = Launch::new(&["check", "--offline", "--config", "mine.toml"]);
     launch.file("mine.toml", config(rest)).certified()
 }

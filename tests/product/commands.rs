@@ -97,7 +97,7 @@ fn a_second_longhold_cannot_share_the_port_of_the_first() {
 fn the_example_config_is_valid() {
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/config/longhold.toml");
     assert_passes(
-        &Launch::new(&["check", "--config", example]).run(),
+        &Launch::new(&["check", "--offline", "--config", example]).run(),
         &["/pending"],
     );
 }

@@ -266,7 +266,8 @@ fn a_body_with_no_length_is_whole_only_with_close_notify_or_legacy_tls() {
 fn check_shows_the_settings_and_names_a_key_that_cannot_work() {
     let (client, other) = (self_signed(), self_signed());
     let check = |config: &str| {
-        let launch = Launch::new(&["check", "--config", "a.toml"]).identified_by(&client);
+        let launch =
+            Launch::new(&["check", "--offline", "--config", "a.toml"]).identified_by(&client);
         let launch = launch
             .file("ca.pem", other.pem())
             .file("other.key", other.key_pem());

@@ -183,7 +183,7 @@ fn check_names_the_file_and_creates_nothing() {
         ("[::1]:8080", "state/longhold/jobs-__1_8080.db"),
         ("127.0.0.1:0", "state/longhold, named for the port"),
     ] {
-        let launch = idle("check").args(&["--listen", listen]);
+        let launch = idle("check").args(&["--offline", "--listen", listen]);
         assert_passes(&launch.run(), &[named]);
         assert!(!launch.directory().join("state").exists());
     }

@@ -3,12 +3,19 @@
 use super::rig::assert_mentions;
 use super::{Exit, Launch};
 
+/// Connects to nothing, so a config may name any host.
 pub fn check(config: impl AsRef<[u8]>) -> Exit {
+    let launch = Launch::new(&["check", "--offline", "--config", "mine.toml"]);
+    launch.file("mine.toml", config).run()
+}
+
+/// Also asks the config's servers and its admin listener, which must be the test's own.
+pub fn check_online(config: impl AsRef<[u8]>) -> Exit {
     let launch = Launch::new(&["check", "--config", "mine.toml"]);
     launch.file("mine.toml", config).run()
 }
 
-/// A config in which `rest` begins on line 3. `check` never connects to its upstream.
+/// A config in which `rest` begins on line 3.
 pub fn config(rest: &str) -> String {
     format!("# A comment.\nupstream = 'http://api.test'\n{rest}\n")
 }

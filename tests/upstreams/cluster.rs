@@ -6,7 +6,7 @@ use crate::events::Events;
 use crate::nodes::Cluster;
 use crate::queues::{DEFAULT, listing, write};
 use crate::rate::{HOURLY, assert_ten_a_second};
-use crate::server::Server;
+use crate::server::{HEALTH_PATH, Server};
 use crate::support::redis::Redis;
 use crate::support::{Launch, Proxy, get, reply};
 use crate::tenants::{BY_HEADER, assert_rounds, assert_tenant_refused, from_tenant};
@@ -202,4 +202,49 @@ fn tenants_that_have_gone_leave_nothing_in_redis() {
     assert_rounds(&cluster.upstream, &[&["/a1", "/b1"]]);
     cluster.await_empty();
     cluster.upstream.assert_calls(2);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_client_with_no_id_gets_the_response_whose_retry_redis_is_not_there_to_queue() {
+    let (cluster, [node]) = Cluster::of(&format!("{DIRECT}\nretry = {{ backoff = '1ms' }}"));
+    let mut client = node.send(get("/report"));
+    let call = cluster.upstream.call();
+    cluster.lose_redis(&[&node]);
+    call.answer(reply(503, "busy"));
+    assert_eq!(client.response().assert_status(503).text(), "busy");
+    cluster.restore_redis(&[&node]);
+    node.await_load(DEFAULT, 0, 0);
+    cluster.upstream.assert_calls(1);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn with_redis_down_a_failed_connection_is_told_to_a_client_with_no_id_and_any_other_waits() {
+    let (cluster, server) = (Cluster::new(), Server::up());
+    // Both calls wait for the first check, which fails when the server is killed.
+    server.set_health(None);
+    let table = format!("[upstreams.api]\n{}\n{HEALTH_PATH}", listing(&[&server]));
+    let store = cluster.redis.url();
+    let config = format!("store = '{store}'\n{DIRECT}\nconnect_timeout = '1m'\n{table}");
+    let node = Launch::serve("api", &config).start();
+    let ticket = node.accept(write("/promised"));
+    let (mut hop, mut direct) = (
+        node.send(get(&format!("/pending/{}", ticket.0))),
+        node.send(write("/direct")),
+    );
+    node.await_load(DEFAULT, 0, 2);
+    cluster.lose_redis(&[&node]);
+    server.kill();
+    direct
+        .response()
+        .assert_problem(502, "upstream_unreachable");
+
+    cluster.restore_redis(&[&node]);
+    node.await_load(DEFAULT, 1, 0);
+    server.set_health(Some(200));
+    server.start();
+    server.serve_in_order(&["/promised"]);
+    hop.response().assert_ok("/promised");
+    server.assert_calls(1);
 }

@@ -273,3 +273,16 @@ fn a_crash_during_an_outage_loses_no_write_on_sqlite() {
 fn a_crash_during_an_outage_loses_no_write_on_redis() {
     a_crash_during_an_outage_loses_no_write(REDIS);
 }
+
+#[test]
+fn a_connection_that_stalls_is_unsent_even_if_timeout_is_the_shorter_limit() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}", silent.local_addr().unwrap());
+    let config = "timeout = '2s'\nconnect_timeout = '1m'\n[[route]]\npath = '/live'\nmode = 'pass'";
+    let proxy = launch(MEMORY, &url, config).start();
+    let (ticket, mut passed) = (proxy.accept(write("/order")), proxy.send(write("/live")));
+    passed
+        .response()
+        .assert_problem(502, "upstream_unreachable");
+    proxy.await_reason(&ticket, "upstream_down");
+}

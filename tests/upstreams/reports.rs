@@ -1,6 +1,6 @@
 //! What the metrics, `/routes`, the dashboard's data and `check` say of servers and queues.
 
-use crate::checking::{assert_passes, check};
+use crate::checking::{assert_passes, check, check_online};
 use crate::queues::{DEFAULT, launch, listing, named, write};
 use crate::rig::assert_mentions;
 use crate::server::{HEALTH_PATH, Server};
@@ -27,7 +27,7 @@ fn check_running(proxy: &Proxy) -> String {
     let file = proxy.directory().join("longhold.toml");
     let config = std::fs::read_to_string(file).unwrap();
     let admin = proxy.admin_address();
-    let exit = check(format!("{config}\n[admin]\nlisten = '{admin}'"));
+    let exit = check_online(format!("{config}\n[admin]\nlisten = '{admin}'"));
     assert_passes(&exit, &[]);
     exit.stdout
 }
@@ -128,7 +128,7 @@ fn check_tries_each_server_and_passes_even_if_some_are_down() {
     sick.set_health(Some(503));
     forwarder.close_at_once(true);
     let servers = listing(&[&up, &sick, &dead, &forwarder]);
-    let exit = check(format!(
+    let exit = check_online(format!(
         "upstream = 'api'\n[upstreams.api]\n{servers}\n{HEALTH_PATH}"
     ));
     assert_passes(&exit, &["The config is valid"]);
@@ -147,7 +147,7 @@ fn check_tries_each_server_and_passes_even_if_some_are_down() {
 #[test]
 fn check_spells_out_what_upstreams_and_routes_add() {
     let server = Server::up();
-    let exit = check(format!(
+    let exit = check_online(format!(
         "[upstreams.api]\n{}\nserver_concurrency = 4\nrate = '90/m'\n{HEALTH_PATH}\n\
          [[route]]\npath = '/v1'\nupstream = 'api'\nstrip_prefix = true\n\
          remove_headers = ['Cookie']\nset_headers = {{ X-Key = 'k' }}\n\
@@ -166,6 +166,15 @@ fn check_spells_out_what_upstreams_and_routes_add() {
 fn check_passes_when_no_proxy_runs_to_ask_about_its_queues() {
     let (server, admin) = (Server::up(), Server::down());
     let (url, admin) = (server.url(), admin.authority());
-    let exit = check(format!("upstream = '{url}'\n[admin]\nlisten = '{admin}'"));
+    let exit = check_online(format!("upstream = '{url}'\n[admin]\nlisten = '{admin}'"));
     assert_passes(&exit, &["Queues:", "Unknown"]);
+}
+
+#[test]
+fn check_connects_to_nothing_when_offline() {
+    let (server, admin) = (Server::up(), Server::up());
+    let (url, listen) = (server.url(), admin.authority());
+    let exit = check(format!("upstream = '{url}'\n[admin]\nlisten = '{listen}'"));
+    assert_passes(&exit, &["The config is valid"]);
+    assert_eq!((server.accepted(), admin.accepted()), (vec![], vec![]));
 }

@@ -103,6 +103,25 @@ fn a_route_matches_on_the_value_of_a_variable_and_not_on_its_name() {
 }
 
 #[test]
+fn a_matched_value_is_kept_from_the_store_on_every_route() {
+    let rig = start(SQLITE, &format!("{ROUTE}\npath = '/partner'"));
+    rig.pause("default");
+    let ticket = rig.accept(write("/other").with("X-Token", MATCHED));
+    let stored = stored(&rig.proxy);
+    assert_clean("the store", &stored);
+    rig.resume("default");
+    let call = rig.upstream.call();
+    call.assert_header("X-Token", MATCHED)
+        .assert_lacks("X-Api-Key");
+    rig.assert_leads_to(&ticket, call);
+
+    // What the store has in its place is worth nothing to whoever reads it there.
+    let digest = &stored.split_once("x-token:").unwrap().1[..32];
+    rig.forwarded(write("/other").with("X-Token", digest))
+        .assert_header("X-Token", "");
+}
+
+#[test]
 fn a_matched_header_can_be_kept_from_the_upstream() {
     let rig = start(MEMORY, &format!("{ROUTE}\nremove_headers = ['X-Token']"));
     rig.forwarded(get("/a").with("X-Token", MATCHED))

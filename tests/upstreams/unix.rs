@@ -240,6 +240,17 @@ fn with_no_address_neither_the_cache_nor_a_key_gives_one_callers_result_to_anoth
 }
 
 #[test]
+fn a_known_callers_key_is_refused_if_it_also_goes_by_an_address_that_is_missing() {
+    let site = Site::new("identity = ['header:Authorization', 'address']\nidempotency = true");
+    let _running = site.start();
+    let refused = site.send(payment("k")).response();
+    refused.assert_problem(400, "bad_request");
+    assert!(refused.text().contains("address"), "{refused:?}");
+    site.forwarded(payment("k").with("X-Forwarded-For", "192.0.2.1"));
+    site.upstream.assert_calls(1);
+}
+
+#[test]
 fn after_a_crash_the_stale_file_is_replaced_and_the_default_store_is_found_again() {
     let site = Site::new("concurrency = 1");
     let running = site.start();

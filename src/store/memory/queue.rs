@@ -65,6 +65,10 @@ impl Queue {
     /// A route that has left the config keeps its queue for as long as that is in use.
     pub fn configure(&mut self, limits: &HashMap<RouteId, RouteLimits>) {
         self.routes.retain(|id, route| {
+            if !limits.contains_key(id) {
+                // Nothing will say that its servers are back.
+                route.rules.up.append(&mut route.rules.down);
+            }
             limits.contains_key(id) || route.running > 0 || !route.waiting.is_empty()
         });
         for limits in limits.values() {

@@ -37,6 +37,8 @@ pub struct LastSeen {
 #[derive(Default)]
 struct Visits {
     count: u32,
+    /// One of them came with an id.
+    has_id: bool,
     /// The answer of this ticket's own call, for when Redis cannot give it.
     handed: Option<Box<Answer>>,
 }
@@ -126,6 +128,14 @@ impl InHand {
 
     pub fn begin_visit(&mut self, ticket: TicketKey) {
         self.visits.entry(ticket).or_default().count += 1;
+    }
+
+    pub fn note_id(&mut self, ticket: TicketKey) {
+        self.visits.entry(ticket).and_modify(|it| it.has_id = true);
+    }
+
+    pub fn has_id(&self, ticket: TicketKey) -> bool {
+        self.visits.get(&ticket).is_some_and(|it| it.has_id)
     }
 
     pub fn end_visit(&mut self, ticket: TicketKey) {

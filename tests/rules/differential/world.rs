@@ -504,7 +504,7 @@ impl<'a> World<'a> {
             }
             other => other,
         };
-        slot.requeue_or_fail(vec![setback], kind.into());
+        slot.requeue_or_finish(vec![setback], Err(kind.into()));
     }
 
     async fn stream(&mut self, at: usize, reason: StreamReason) {
