@@ -105,9 +105,9 @@ pub trait Tables<R: Request> {
     fn server_of(&self, _: AttemptId) -> Option<ServerId> {
         None
     }
-    /// For an attempt that sent nothing. It no longer counts against its upstream's rate, unless a later
+    /// For an attempt that sent nothing, and still has its slot. It no longer counts against its upstream's rate, unless a later
     /// one has begun.
-    fn refund_start(&mut self, limits: &RouteLimits, attempt: AttemptId);
+    fn refund_start(&mut self, attempt: AttemptId);
     /// Also ends any request to abort the attempt. Freeing a slot twice changes nothing.
     fn free_slot(&mut self, attempt: AttemptId);
     /// Asks whoever makes the attempt's call to stop.

@@ -53,20 +53,21 @@ impl<R: Request> Ledger<R> {
     /// Starts a job that has been taken out of its queue and given a slot, or else frees the slot.
     pub fn start(&mut self, attempt: AttemptId, number: JobNumber, now: Time) {
         if !self.tables.has_slot(attempt) || !self.has_job(number) {
-            return self.tables.free_slot(attempt);
+            return self.free_unused_slot(attempt);
         }
         if !self.job(number).is_queued() {
             // If it is running by this attempt, this step was made before, and its call never began.
+            self.tables.refund_start(attempt);
             return self.take_back(attempt, number, Interruption::Unsent, now);
         }
         let upstream = self.limits(number).upstream;
         self.effects.woken.push(Topic::Queue(upstream));
         if let Some(reason) = self.reason_not_to_send(number, now) {
-            self.tables.free_slot(attempt);
+            self.free_unused_slot(attempt);
             return self.end(number, Err(reason.into()), None, now);
         }
         if self.is_held_back(number) {
-            return self.tables.free_slot(attempt);
+            return self.free_unused_slot(attempt);
         }
         let started = self.begin_attempt(number, attempt, now);
         self.note_write(&started.request.claim());
@@ -74,6 +75,11 @@ impl<R: Request> Ledger<R> {
         self.effects.woken.push(Topic::Job(number));
         self.touch_job(number);
         self.settle_job(number, now);
+    }
+
+    fn free_unused_slot(&mut self, attempt: AttemptId) {
+        self.tables.refund_start(attempt);
+        self.tables.free_slot(attempt);
     }
 
     pub(super) fn begin_attempt(

@@ -39,7 +39,7 @@ impl<R: Request> Ledger<R> {
         let number = attempt.job;
         let limits = self.limits(number);
         if let Setback::Unconnected { .. } = setback {
-            self.tables.refund_start(&limits, attempt.id);
+            self.tables.refund_start(attempt.id);
         }
         let job = self.job(number);
         let is_repeatable = job.claim.is_repeatable();

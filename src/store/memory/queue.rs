@@ -135,9 +135,11 @@ impl Queue {
         self.slots.insert(attempt, slot);
     }
 
-    pub fn refund_start(&mut self, upstream: UpstreamId, attempt: AttemptId) {
-        if let Some(load) = self.upstreams.get_mut(&upstream) {
+    pub fn refund_start(&mut self, attempt: AttemptId) {
+        let slot = self.slots.get(&attempt);
+        if let Some(load) = slot.and_then(|it| self.upstreams.get_mut(&it.upstream)) {
             load.last_start.take_if(|it| it.1 == attempt);
+            load.starts = load.starts.saturating_sub(1);
         }
     }
 

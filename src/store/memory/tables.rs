@@ -232,8 +232,8 @@ impl<R: Request> Tables<R> for MemoryTables {
         self.queue.server_of(attempt)
     }
 
-    fn refund_start(&mut self, limits: &RouteLimits, attempt: AttemptId) {
-        self.queue.refund_start(limits.upstream, attempt);
+    fn refund_start(&mut self, attempt: AttemptId) {
+        self.queue.refund_start(attempt);
     }
 
     fn free_slot(&mut self, attempt: AttemptId) {

@@ -413,9 +413,8 @@ impl Tables<Arc<Request>> for Transaction {
         self.taken.push((attempt, job));
     }
 
-    fn refund_start(&mut self, limits: &RouteLimits, attempt: AttemptId) {
-        self.writes
-            .push(command!["REFUND", limits.upstream, attempt]);
+    fn refund_start(&mut self, attempt: AttemptId) {
+        self.writes.push(command!["REFUND", attempt]);
     }
 
     fn free_slot(&mut self, attempt: AttemptId) {

@@ -194,9 +194,13 @@ function writes.TAKE(attempt, job, route, upstream)
   take(me, attempt, job, route, upstream, rules and choose_server(me, rules, upstream) or ONLY_SERVER)
 end
 
-function writes.REFUND(upstream, attempt)
-  if totals['last attempt ' .. upstream] == tonumber(attempt) then
-    totals['last start ' .. upstream] = nil
+function writes.REFUND(attempt)
+  local upstream = (call('HGET', prefix .. 'slots:' .. me, attempt) or ''):match(' %x+ (%x+)')
+  if upstream then
+    add_to(totals, 'starts ' .. upstream, -1)
+    if totals['last attempt ' .. upstream] == tonumber(attempt) then
+      totals['last start ' .. upstream] = nil
+    end
   end
 end
 
