@@ -22,6 +22,10 @@ fn every_key_has_the_prefix_and_nothing_but_history_outlasts_its_job() {
     call().ok("paid");
     a.promise(post("/large", pattern(MIB)));
     call().ok(pattern(MIB));
+    // A write that ended between the next two reads would keep them apart.
+    for path in ["/pay", "/large"] {
+        a.wait_for_log(&format!("path=\"{path}\" state=completed"));
+    }
     a.promise(get("/cached"));
     b.promise(get("/cached"));
     call().ok("for both");
