@@ -157,7 +157,7 @@ impl<R: Request> Ledger<R> {
         }
         self.undo_start(number);
         let job = self.job(number);
-        job.state = State::queued(None);
+        job.state = State::QUEUED;
         let arrival = job.sender;
         self.touch_job(number);
         self.wake_all_of(number);

@@ -122,7 +122,7 @@ impl<R: Request> Ledger<R> {
             return;
         };
         let (has_tickets, not_before) = (!job.tickets.is_empty(), job.not_before());
-        if let State::Queued { abandoned, .. } = &mut job.state {
+        if let State::Queued { abandoned } = &mut job.state {
             *abandoned = (!has_tickets).then(|| abandoned.unwrap_or(now));
         }
         let deadlines = match (self.fails_at(number), &self.jobs[&number].state) {
@@ -145,7 +145,7 @@ impl<R: Request> Ledger<R> {
     fn fails_at(&self, number: JobNumber) -> Option<(Time, FailureKind)> {
         let job = &self.jobs[&number];
         let abandoned = match job.state {
-            State::Queued { abandoned, .. } => abandoned,
+            State::Queued { abandoned } => abandoned,
             State::Awaiting => {
                 let due = job.started.unwrap_or(job.created) + self.limits(number).timeout;
                 return Some((due, FailureKind::TimedOut));
@@ -153,7 +153,7 @@ impl<R: Request> Ledger<R> {
             _ => return None,
         };
         let timeout =
-            (job.gives_up).unwrap_or_else(|| job.created + self.limits(number).queue_timeout);
+            (job.gives_up()).unwrap_or_else(|| job.created + self.limits(number).queue_timeout);
         let cancelled = match job.claim.join {
             Join::Never => abandoned,
             Join::Read { .. } => abandoned.map(|at| at + RETRY_WINDOW),

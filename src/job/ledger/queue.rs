@@ -26,9 +26,11 @@ impl<R: Request> Ledger<R> {
     /// Puts a job where its arrival places it in the queue. It starts at once if there is room.
     pub(super) fn take_place(&mut self, number: JobNumber, now: Time) {
         let (limits, job) = (self.limits(number), self.job(number));
-        match &mut job.state {
-            State::Queued { not_before, .. } => *not_before = None,
-            state => *state = State::queued(None),
+        if !job.is_queued() {
+            job.state = State::QUEUED;
+        }
+        if let Some(rerun) = &mut job.rerun {
+            rerun.not_before = None;
         }
         let tenant = job.request.as_ref().and_then(R::tenant).map(|it| it.id);
         let arrival = job.sender;

@@ -42,8 +42,8 @@ pub struct Job<R: Request> {
     pub retries: u8,
     /// It has had to queue, so it waits out an upstream that is down.
     pub has_waited: bool,
-    /// When it is given up in the queue, if that does not go by `queue_timeout`.
-    pub gives_up: Option<Time>,
+    /// Boxed, since few jobs have one, and a job of over 256 bytes takes 320.
+    pub rerun: Option<Box<Rerun>>,
     pub created: Time,
     /// Also set while it waits to run again.
     pub started: Option<Time>,
@@ -65,8 +65,6 @@ pub enum State<S> {
     Queued {
         /// When its last ticket left.
         abandoned: Option<Time>,
-        /// Set while it waits for a retry's backoff. It has no place in its queue until then.
-        not_before: Option<Time>,
     },
     Running {
         /// Its response is a stream, which waits for a client to come.
@@ -75,6 +73,15 @@ pub enum State<S> {
     /// Acknowledged, and waiting for its callback.
     Awaiting,
     Ended(Box<Ending<S>>),
+}
+
+/// The wait of a job that has run, and is to run again.
+#[derive(Serialize, Deserialize)]
+pub struct Rerun {
+    /// When it is given up in the queue, in place of `queue_timeout` after its arrival.
+    pub gives_up: Time,
+    /// Set while it waits for a retry's backoff. It has no place in its queue until then.
+    pub not_before: Option<Time>,
 }
 
 /// What a journal last took of a job.
@@ -205,7 +212,7 @@ impl<R: Request> Job<R> {
             crashes: 0,
             retries: 0,
             has_waited: false,
-            gives_up: None,
+            rerun: None,
             created: now,
             started: None,
             tokens: None,
@@ -243,10 +250,11 @@ impl<R: Request> Job<R> {
     }
 
     pub fn not_before(&self) -> Option<Time> {
-        match self.state {
-            State::Queued { not_before, .. } => not_before,
-            _ => None,
-        }
+        self.rerun.as_ref()?.not_before.filter(|_| self.is_queued())
+    }
+
+    pub fn gives_up(&self) -> Option<Time> {
+        self.rerun.as_ref().map(|it| it.gives_up)
     }
 
     /// Whether history lists the job: it has had an id, a key or a callback.
@@ -265,11 +273,15 @@ impl<R: Request> Job<R> {
 }
 
 impl<S> State<S> {
-    pub(super) fn queued(not_before: Option<Time>) -> Self {
-        State::Queued {
-            abandoned: None,
+    pub(super) const QUEUED: Self = State::Queued { abandoned: None };
+}
+
+impl Rerun {
+    pub(super) fn new(not_before: Option<Time>, gives_up: Time) -> Box<Rerun> {
+        Box::new(Rerun {
+            gives_up,
             not_before,
-        }
+        })
     }
 }
 

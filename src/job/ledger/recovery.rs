@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::finish::was_not_done;
-use super::records::{Ending, Job, Pickup, State, Ticket, Written};
+use super::records::{Ending, Job, Pickup, Rerun, State, Ticket, Written};
 use super::snapshot::{JobRecord, Recorded, TicketRecord};
 use super::{Attempt, Item, Ledger, Role, Topic};
 use crate::job::audience::Audience;
@@ -115,14 +115,15 @@ impl<R: Request> Ledger<R> {
         let job = self.job(number);
         job.attempt = None;
         // Only a job that has run before has a deadline of its own.
-        job.started.take_if(|_| job.gives_up.is_none());
+        job.started.take_if(|_| job.rerun.is_none());
     }
 
     /// A job that has run has had its turn, so `queue_timeout` from its arrival does not apply. Yet it
     /// cannot wait for ever for its upstream, or for a node that has its route.
     fn extend_wait(&mut self, number: JobNumber, now: Time) {
         let (limits, job) = (self.limits(number), self.job(number));
-        job.gives_up = (job.started).map(|_| now + limits.queue_timeout + job.limits.result_ttl);
+        let gives_up = now + limits.queue_timeout + job.limits.result_ttl;
+        job.rerun = job.started.map(|_| Rerun::new(None, gives_up));
     }
 
     /// Lets a job that ended as `interrupted` end again, with the result of its stalled attempt.
@@ -165,11 +166,7 @@ impl<R: Request> Ledger<R> {
         let record = recovered.record;
         let (state, request, written) = match record.state {
             Recorded::Dormant(request) => (State::Dormant, Some(request), Written::Queued),
-            Recorded::Queued(request) => (
-                State::queued(record.not_before),
-                Some(request),
-                Written::Queued,
-            ),
+            Recorded::Queued(request) => (State::QUEUED, Some(request), Written::Queued),
             Recorded::Running(request) => (
                 State::Running { is_offered: false },
                 Some(request),
@@ -199,7 +196,7 @@ impl<R: Request> Ledger<R> {
             had_id: record.had_id,
             crashes: record.crashes,
             retries: record.retries,
-            gives_up: record.gives_up,
+            rerun: record.gives_up.map(|it| Rerun::new(record.not_before, it)),
             started: record.started,
             tokens: record.tokens,
             written: (self.role == Role::Sole).then_some(written),
@@ -257,14 +254,13 @@ impl<R: Request> Ledger<R> {
         ) {
             self.tables.list(Name::Open(key), number);
         }
+        let is_due = self.job(number).not_before().is_none();
         match self.job(number).state {
             State::Dormant | State::Queued { .. } if !has_route => {
                 self.end(number, Err(failure.into()), None, now);
             }
-            State::Queued {
-                not_before: None, ..
-            } => {
-                if self.job(number).gives_up.is_none() {
+            State::Queued { .. } if is_due => {
+                if self.job(number).rerun.is_none() {
                     self.extend_wait(number, now);
                 }
                 self.enqueue(number, now);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::records::State;
+use super::records::{Rerun, State};
 use super::recovery::MOST_CRASHES;
 use super::{Attempt, Ledger, Topic};
 use crate::job::{Request, Time};
@@ -43,7 +43,6 @@ impl<R: Request> Ledger<R> {
         }
         let job = self.job(number);
         let is_repeatable = job.claim.is_repeatable();
-        let mut not_before = None;
         match setback {
             // A client that has been told nothing and has not waited is better served by a quick error.
             Setback::Unconnected { has_other_server }
@@ -53,18 +52,18 @@ impl<R: Request> Ledger<R> {
             }
             Setback::ServerLost if is_repeatable && job.crashes + 1 < MOST_CRASHES => {
                 job.crashes += 1;
-                job.gives_up = Some(now + limits.queue_timeout);
+                job.rerun = Some(Rerun::new(None, now + limits.queue_timeout));
             }
             Setback::Retry(after) if is_repeatable => {
                 job.retries = job.retries.saturating_add(1);
-                job.gives_up = Some(now + after + limits.queue_timeout);
-                not_before = Some(now + after);
+                let due = now + after;
+                job.rerun = Some(Rerun::new(Some(due), due + limits.queue_timeout));
             }
             _ => return false,
         }
         let job = self.job(number);
-        (job.state, job.attempt, job.progress) = (State::queued(not_before), None, None);
-        let request = job.request.clone();
+        (job.state, job.attempt, job.progress) = (State::QUEUED, None, None);
+        let (request, not_before) = (job.request.clone(), job.not_before());
         self.effects
             .requeued
             .extend(request.map(|it| (it, setback)));

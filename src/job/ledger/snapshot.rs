@@ -98,7 +98,7 @@ impl<R: Request> Ledger<R> {
             crashes: job.crashes,
             retries: job.retries,
             not_before: job.not_before(),
-            gives_up: job.gives_up.filter(|_| job.is_queued()),
+            gives_up: job.gives_up().filter(|_| job.is_queued()),
             created: job.created,
             started: job.started,
             tokens: job.tokens.clone(),

@@ -278,9 +278,11 @@ impl Queue {
     fn choose_server(&self, route: &RouteQueue) -> Option<ServerId> {
         let DispatchRules { up, down, .. } = &route.rules;
         let servers = if up.is_empty() { down } else { up };
-        let first = match servers.len() {
-            0 | 1 => 0,
-            count => self.load_of(route).starts % count,
+        let first = match servers[..] {
+            [] => return None,
+            // An upstream that is given as a URL has no cap on its server.
+            [only] if only == ServerId::default() => return Some(only),
+            _ => self.load_of(route).starts % servers.len(),
         };
         let in_turn = servers[first..].iter().chain(&servers[..first]);
         let running = |server: &ServerId| self.servers.get(server).copied().unwrap_or(0);
