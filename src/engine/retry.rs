@@ -48,7 +48,9 @@ pub fn fail(slot: Slot, failure: Failure, has_other_server: bool) {
     setbacks.extend(
         (is_lost && has_other_server && !has_login(request)).then_some(Setback::ServerLost),
     );
-    setbacks.extend(delay(request, slot.retries, status, None).map(Setback::Retry));
+    // A retry would wait out the whole outage, and its client is owed a quick 502.
+    let delay = delay(request, slot.retries, status, None).filter(|_| !is_unconnected);
+    setbacks.extend(delay.map(Setback::Retry));
     match setbacks.is_empty() {
         true => slot.finish(Err(failure)),
         false => slot.requeue_or_finish(setbacks, Err(failure)),

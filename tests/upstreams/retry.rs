@@ -215,14 +215,11 @@ fn a_call_that_times_out_counts_as_504() {
 }
 
 #[test]
-fn a_read_that_could_not_connect_is_retried_for_a_client_with_no_id() {
+fn a_read_that_could_not_connect_gets_its_502_and_does_not_wait_out_the_outage() {
     let server = Server::down();
     let proxy = launch(MEMORY, &server.url(), QUICK).start();
-    let mut client = proxy.send(get("/report"));
-    proxy.await_server(&server, "down");
-    server.start();
-    server.serve_in_order(&["/report"]);
-    client.response().assert_ok("/report");
+    let refused = proxy.fetch(get("/report"));
+    refused.assert_problem(502, "upstream_unreachable");
 }
 
 fn a_crash_keeps_the_count_and_the_backoff(store: Store) {
