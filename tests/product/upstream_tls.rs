@@ -208,6 +208,26 @@ fn a_route_never_uses_another_routes_client_certificate_and_a_reload_takes_a_new
 }
 
 #[test]
+fn a_named_upstream_takes_the_tls_keys_from_its_table_or_the_top_level() {
+    let (server, client) = (
+        self_signed(),
+        Certificate::new("longhold", Kind::Authority, None),
+    );
+    let keys = format!("{LEGACY}\n{IDENTITY}");
+    for (top, table) in [("", keys.as_str()), (&keys, ""), (IDENTITY, LEGACY)] {
+        let wanting = server.server().wanting_clients_of(&client);
+        let upstream = wanting.only("AES256-SHA").start();
+        let servers = format!("servers = ['{}']", upstream.url());
+        let config = format!("{top}\n[upstreams.api]\n{servers}\n{table}");
+        let proxy = Launch::serve("api", &config)
+            .file("ca.pem", server.pem())
+            .identified_by(&client)
+            .start();
+        Rig { proxy, upstream }.forwarded(post("/", "one"));
+    }
+}
+
+#[test]
 fn a_body_with_no_length_is_whole_only_with_close_notify_or_legacy_tls() {
     const UNFRAMED: &str = "HTTP/1.1 200 OK\r\n\r\nthe report";
     let certificate = self_signed();
