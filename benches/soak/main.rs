@@ -1,11 +1,13 @@
 //! Runs mixed traffic against the real binary on each store, then looks at what is left behind.
 //!
-//! `cargo bench --bench soak -- [STORE...] [DURATION] [PACE%] [tls|plain]`. The method is in
-//! docs/soak.md. Linux only. Under `cargo test` this program makes a smoke run instead.
+//! `cargo bench --bench soak -- [STORE...] [DURATION] [PACE%] [tls|plain]`, or `-- failover` for the trials
+//! of a replicated Redis. The method is in docs/soak.md. Linux only. Under `cargo test` this program makes smoke
+//! runs instead.
 
 mod answer;
 mod client;
 mod config;
+mod failover;
 mod leaks;
 #[allow(dead_code)]
 #[path = "../compare/machine.rs"]
@@ -38,7 +40,7 @@ const SHORTEST: Duration = Duration::from_secs(30);
 /// Flags of the usual test harness, whose values must not be taken for filters.
 const FLAGS_WITH_A_VALUE: [&str; 4] = ["--test-threads", "--skip", "--color", "--format"];
 
-type Run = (Store, JoinHandle<Result<Column>>);
+type Run = (&'static str, JoinHandle<Result<Column>>);
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
@@ -61,45 +63,69 @@ async fn soak() -> Result<()> {
             words.push(argument);
         }
     }
+    let start_trial = |plan: failover::Plan| (plan.name(), tokio::spawn(failover::trial(plan)));
     // Cargo passes `--bench` to a benchmark, and not to a test.
-    let runs: Vec<Run> = if flags.iter().any(|flag| flag == "--bench") {
+    if flags.iter().any(|flag| flag == "--bench") {
         rlimit::increase_nofile_limit(1 << 16)?;
-        let start = |plan: Plan| (plan.store, tokio::spawn(run::soak(plan)));
-        plans(&words)?.into_iter().map(start).collect()
-    } else {
-        let start = |store| (store, tokio::spawn(run::smoke(store)));
-        smoke_stores(&flags, &words).map(start).collect()
-    };
-    judge(runs).await
+        let start = |plan: Plan| (plan.store.name(), tokio::spawn(run::soak(plan)));
+        let runs = match words.split_first() {
+            Some((first, rest)) if first == "failover" => Vec::from_iter(
+                failover::Plan::from_words(rest)?
+                    .into_iter()
+                    .map(start_trial),
+            ),
+            _ => Vec::from_iter(plans(&words)?.into_iter().map(start)),
+        };
+        return judge(runs).await;
+    }
+    let is_due = |name, needs_redis| is_selected(name, needs_redis, &flags, &words);
+    let stores = (Store::ALL.into_iter()).filter(|it| is_due(it.name(), *it == Store::Redis));
+    judge(
+        stores
+            .map(|it| (it.name(), tokio::spawn(run::smoke(it))))
+            .collect(),
+    )
+    .await?;
+    if is_due("failover", true) {
+        rlimit::increase_nofile_limit(1 << 16)?;
+        judge(
+            failover::Plan::smoke()
+                .into_iter()
+                .map(start_trial)
+                .collect(),
+        )
+        .await?;
+    }
+    Ok(())
 }
 
-/// The stores that the arguments of `cargo test` select. Like every test that needs `redis-server`,
-/// the run on Redis counts as ignored.
-fn smoke_stores(flags: &[String], filters: &[String]) -> impl Iterator<Item = Store> {
-    let has = move |flag| flags.iter().any(|it| it == flag);
-    Store::ALL.into_iter().filter(move |&store| {
-        let name = format!("soak::{}", store.name());
-        let is_named = filters.is_empty() || filters.iter().any(|it| name.contains(it));
-        let is_due = has("--include-ignored") || has("--ignored") == (store == Store::Redis);
-        is_named && is_due && !has("--list")
-    })
+/// Whether the arguments of `cargo test` select a smoke run. Like every test that needs `redis-server`,
+/// one that does counts as ignored.
+fn is_selected(name: &str, needs_redis: bool, flags: &[String], filters: &[String]) -> bool {
+    let (has, name) = (
+        |flag| flags.iter().any(|it| it == flag),
+        format!("soak::{name}"),
+    );
+    let is_named = filters.is_empty() || filters.iter().any(|it| name.contains(it));
+    let is_due = has("--include-ignored") || has("--ignored") == needs_redis;
+    is_named && is_due && !has("--list")
 }
 
 /// Prints the table once every run has ended, and fails if any check did.
 async fn judge(runs: Vec<Run>) -> Result<()> {
     let mut columns = Vec::new();
     let mut failed = Vec::new();
-    for (store, running) in runs {
+    for (name, running) in runs {
         match running.await.unwrap_or_else(|panic| Err(panic.into())) {
             Ok(column) => {
                 if !column.has_passed() {
-                    failed.push(store.name());
+                    failed.push(name);
                 }
                 columns.push(column);
             }
             Err(error) => {
-                eprintln!("{}: the run broke off: {error:#}", store.name());
-                failed.push(store.name());
+                eprintln!("{name}: the run broke off: {error:#}");
+                failed.push(name);
             }
         }
     }

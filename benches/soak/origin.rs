@@ -76,8 +76,12 @@ impl Origin {
         }
     }
 
+    pub fn calls(&self, order: &Order) -> u8 {
+        *self.calls.lock().get(order.script.number).unwrap_or(&0)
+    }
+
     pub fn expect_calls(&self, order: &Order, expected: u8) -> Result<()> {
-        let calls = *self.calls.lock().get(order.script.number).unwrap_or(&0);
+        let calls = self.calls(order);
         ensure!(calls == expected, "{calls} upstream calls, not {expected}");
         Ok(())
     }

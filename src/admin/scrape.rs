@@ -3,7 +3,9 @@
 use axum::extract::State;
 use axum::response::IntoResponse;
 use http::header::CONTENT_TYPE;
-use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
+use prometheus::{
+    IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder,
+};
 
 use super::AdminState;
 use crate::job::{Medium, QueueReason};
@@ -93,6 +95,17 @@ pub async fn serve(State(admin): AdminState) -> impl IntoResponse {
     is_up
         .with_label_values::<&str>(&[])
         .set(census.is_up.into());
+    if let Some(redis) = census.redis {
+        let count = |name, help, value| register(&now, IntCounter::new(name, help)).inc_by(value);
+        let help = "Times that this node found a new or a restarted primary.";
+        count("longhold_store_failovers_total", help, redis.failovers);
+        let help = "Times that Redis lacked what this node had written.";
+        count("longhold_store_losses_total", help, redis.losses);
+        if let Some(replicas) = redis.replicas {
+            let help = "The fewest replicas that a primary has connected.";
+            register(&now, IntGauge::new("longhold_store_replicas", help)).set(replicas as i64);
+        }
+    }
     let build = gauges(
         "longhold_build_info",
         "The version that is running.",

@@ -125,7 +125,8 @@ fn the_manual_marks_the_keys_that_need_a_restart() {
     let issued = rcgen::generate_simple_self_signed(["a".to_owned()]).unwrap();
     let mut changed = with_file(&issued.cert.pem(), |roots| {
         load(&format!(
-            "upstream = 'http://b'\nstore = 'rediss://b'\nstore_ca = {roots:?}\nlease = '1s'\nhistory = '1d'
+            "upstream = 'http://b'\nstore = 'rediss+sentinel://b/c'\nstore_replicas = 1\nsentinel_password = 'b'
+             store_ca = {roots:?}\nlease = '1s'\nhistory = '1d'
              concurrency_scope = 'node'\nlisten = '127.0.0.1:1'\nthreads = 1\npending_path = '/b'
              header_case = 'preserve'\nlog_format = 'json'\naccess_log = true\nconcurrency = 1\nlimits.disk = '1GiB'"
         ))

@@ -68,6 +68,12 @@ impl RestartKeys {
     fn keep_redis(&mut self, new: &mut Redis, old: &Redis) {
         self.keep("store", &mut new.url, &old.url);
         self.keep("store_ca", &mut new.extra_roots, &old.extra_roots);
+        self.keep("store_replicas", &mut new.replicas, &old.replicas);
+        self.keep(
+            "sentinel_password",
+            &mut new.sentinel_password,
+            &old.sentinel_password,
+        );
         self.keep("lease", &mut new.lease, &old.lease);
         self.keep(
             "concurrency_scope",

@@ -9,6 +9,7 @@ use http::{HeaderName, Method};
 
 use super::file::Value;
 use super::matcher::Matcher;
+use super::partitions::PartitionId;
 use super::source::Section;
 use super::{
     Callback, Edits, Forwarding, Gateway, Pad, PublicPrefix, Retry, Upstream, Vendor, values,
@@ -21,6 +22,8 @@ pub struct Route {
     pub id: RouteId,
     /// Its settings as the rules of a job's life know them.
     pub limits: Arc<RouteLimits>,
+    /// Where Redis keeps its new jobs.
+    pub partition: PartitionId,
     pub name: String,
     pub matcher: Matcher,
     /// This route only holds the settings of whole batches, and never calls its upstream.
@@ -197,6 +200,7 @@ impl Route {
         let route = Route {
             id: RouteId::default(),
             limits: Arc::default(),
+            partition: PartitionId::FIRST,
             name,
             edits: Edits::read(section, &matcher),
             retry: Retry::read(section),

@@ -51,8 +51,9 @@ impl Config {
         })
     }
 
-    /// Gives each route its id and its limits, which depend on the store.
+    /// Gives each route its id, its limits and its partition, which depend on the store.
     pub(super) fn identify_routes(&mut self) {
+        self.partition_routes();
         for route in &mut self.routes {
             let (id, route) = (route_id(route, &self.storage.store), Arc::make_mut(route));
             route.id = id;

@@ -1,4 +1,4 @@
-//! A header's value that must reach no store, log or page.
+//! A header's value, or a password, that must reach no store, log or page.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use super::file::Value;
 use super::matcher::unquoted;
 use super::source::{Section, variable_in};
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Secret {
     value: String,
     /// The environment variable that it came from, if it did.
@@ -18,9 +18,7 @@ impl Secret {
     pub(super) fn parse(section: &Section, value: &Value) -> Result<Secret, String> {
         let secret = section.secret(value)?;
         if secret.chars().any(char::is_control) {
-            return Err(
-                "has a line break or another control character, which no header can".into(),
-            );
+            return Err("has a line break or another control character".into());
         }
         Ok(Secret {
             value: secret,

@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::file::Value;
-use super::redis::{Redis, RedisUrl};
 use super::source::Section;
-use super::values;
+use super::{Redis, RedisUrl, values};
 
 #[derive(Debug)]
 pub struct Storage {
@@ -69,7 +68,7 @@ impl fmt::Display for StoreKind {
 
 /// The value is never repeated in the error, since it may hold a password.
 fn store(section: &Section, value: &Value) -> Result<StoreValue, String> {
-    let wanted = r#""memory", "sqlite:" and a file's path, such as "sqlite:jobs.db", or a redis:// or rediss:// URL"#;
+    let wanted = r#""memory", "sqlite:" and a file's path, such as "sqlite:jobs.db", or a URL that begins redis://, redis+sentinel:// or redis+cluster:// (rediss for TLS)"#;
     let text = section.secret(value)?;
     let (kind, rest) = text.split_once(':').unwrap_or((&text, ""));
     match (kind.to_lowercase().as_str(), rest.trim()) {
@@ -82,10 +81,10 @@ fn store(section: &Section, value: &Value) -> Result<StoreValue, String> {
             let path = section.resolve(value, path);
             Ok(StoreValue::Local(StoreKind::Sqlite(path)))
         }
-        (scheme @ ("redis" | "rediss"), rest) => {
-            RedisUrl::parse(scheme == "rediss", rest).map(StoreValue::Redis)
-        }
-        _ => Err(format!("must be {wanted}")),
+        (scheme, rest) => match RedisUrl::parse(scheme, rest) {
+            Some(url) => url.map(StoreValue::Redis),
+            None => Err(format!("must be {wanted}")),
+        },
     }
 }
 

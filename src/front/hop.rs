@@ -87,7 +87,7 @@ impl Hop {
         let (front, head, link) = (&self.front, &*self.head, self.link);
         let is_head = head.method == Method::HEAD;
         let (visit, chain) =
-            match outage::retry(self, id, || front.engine.store.attend(id, is_head)).await {
+            match outage::retry(self, id, || front.engine.store.attend(id, &head.method)).await {
                 Ok(Some(found)) => found,
                 Ok(None) => return self.without_ticket(body),
                 Err(response) => return Ok(HopAction::Respond(response)),

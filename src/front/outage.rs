@@ -55,7 +55,7 @@ where
     engine.metrics.holds.inc();
     let recovered = async {
         loop {
-            engine.store.recovery().await;
+            engine.store.recovery_for(id).await;
             if let Ok(found) = step().await {
                 return found;
             }

@@ -9,7 +9,7 @@ use super::{RouteId, RouteLimits, Tenant, Time, Tokens};
 
 /// A digest too long to collide by chance or by design.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Fingerprint(pub [u8; 16]);
+pub struct Fingerprint(#[serde(with = "serde_bytes")] pub [u8; 16]);
 
 impl Fingerprint {
     pub fn to_hex(self) -> String {

@@ -35,6 +35,7 @@ pub struct WaiterId(pub u64);
 /// A ticket's public name, and the only credential needed to fetch its result.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Id {
+    #[serde(with = "serde_bytes")]
     secret: [u8; 16],
     /// Spelled in the id, so that an expired one is still known to come from an address bar.
     navigation: bool,
@@ -61,6 +62,17 @@ impl Id {
             false => [*first, *second] = Self::FORM_MARK,
         }
         Id::new(secret, true)
+    }
+
+    /// The id with its first byte changed to tell which of `count` partitions has its ticket.
+    /// `count` is a power of two.
+    pub fn in_partition(mut self, index: u8, count: u8) -> Id {
+        self.secret[0] = self.secret[0] - self.partition(count) + index;
+        self
+    }
+
+    pub fn partition(self, count: u8) -> u8 {
+        self.secret[0] % count
     }
 
     /// Whether it is for a page load that sent a form, or was some other write.

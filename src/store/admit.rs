@@ -42,7 +42,7 @@ impl Store {
 
     /// Whether no id can be had just now for a request on this route.
     pub fn is_down_for(&self, route: &Route) -> bool {
-        match &self.0.redis {
+        match self.redis_for(self.backend_of_route(route)) {
             Some(redis) => !redis.is_up(),
             None => self.in_memory(|state, _| state.ledger.rules().is_down_for(&route.limits)),
         }
@@ -50,15 +50,17 @@ impl Store {
 
     /// Once Redis is back, it must doubt any download of this caller's that it has.
     fn note_served_alone(&self, request: &Arc<Request>) {
-        let (Some(redis), Some(caller)) = (&self.0.redis, job::Request::downloader(request)) else {
+        let backend = self.backend_of_route(&request.route);
+        let caller = job::Request::downloader(request);
+        let (Some(redis), Some(caller)) = (self.redis_for(backend), caller) else {
             return;
         };
         if redis.in_hand().note_served_alone(caller) {
             let doubt = move |ledger: &mut Ledger, now| ledger.doubt_download_of(caller, now);
             let forget = move |store: &Store, ()| {
-                (store.0.redis.as_ref()).inspect(|it| it.in_hand().forget_served_alone(caller));
+                (store.redis_for(backend)).inspect(|it| it.in_hand().forget_served_alone(caller));
             };
-            drop(self.step_then(Backend::Redis, IfDown::Wait, doubt, forget));
+            drop(self.step_then(backend, IfDown::Wait, doubt, forget));
         }
     }
 
@@ -68,7 +70,8 @@ impl Store {
         request: &Arc<Request>,
         options: &AdmitOptions,
     ) -> Option<Admission> {
-        let (redis, claim) = (self.0.redis.as_ref()?, job::Request::claim(request));
+        let backend = self.backend_of_route(&request.route);
+        let (redis, claim) = (self.redis_for(backend)?, job::Request::claim(request));
         let needs_store = options.needs_id || claim.needs_store();
         // This is the last node and it is draining, so nobody would run a queued job.
         if self.phase() > Phase::Serving && !needs_store && !redis.has_peers().await {
@@ -81,8 +84,7 @@ impl Store {
             redis
                 .upload(&Message::Request(request.clone()), || self.now())
                 .await?;
-            self.admit_to(Backend::Redis, request, options.clone())
-                .await
+            self.admit_to(backend, request, options.clone()).await
         };
         match admission.await {
             Ok(admission) => Some(admission),
@@ -99,7 +101,9 @@ impl Store {
     ) -> impl Future<Output = Result<Admission, Down>> + use<> {
         let (request, looking) = (request.clone(), Looking::new(waiters::new_id(), false));
         let has_effects = job::Request::claim(&request).has_effects();
-        let promise = options.id_at_once.map(|chain| (chain.new_id(), chain));
+        let promise = options
+            .id_at_once
+            .map(|chain| (self.id_in(backend, chain.new_id()), chain));
         let webhook = options.webhook;
         let admit = move |ledger: &mut Ledger, now| {
             if let (Some(url), Some(promise)) = (&webhook, &promise) {
@@ -165,7 +169,8 @@ impl RunningJob {
         chain: Arc<Chain>,
         index: u32,
     ) -> Option<(Admission, Id)> {
-        let (store, backend, id) = (&self.store, self.backend, random_id());
+        let (store, backend) = (&self.store, self.backend);
+        let id = store.id_in(backend, random_id());
         let (part, has_effects) = (
             (self.attempt, index),
             job::Request::claim(request).has_effects(),
@@ -200,7 +205,7 @@ impl RunningJob {
             };
             match admission.await {
                 Ok(admission) => return Some((admission?, id)),
-                Err(_) => store.recovery().await,
+                Err(_) => store.recovery(backend).await,
             }
         }
     }

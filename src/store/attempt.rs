@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::step::{Backend, IfDown};
+use super::writes::WriteNotes;
 use super::{Answer, Down, Ledger, Outcome, Started, StatusWatcher, Store, Visit, waiters};
 use crate::job::{
     self, Attempt, Claim, Failure, FailureKind, Id, Interruption, Offer, Permit, Progress,
@@ -30,6 +31,8 @@ pub struct Slot {
     /// How many times `retry` has sent the job back to its queue.
     pub retries: u8,
     state: State,
+    /// The other partitions have been told that the write is over.
+    is_end_shared: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,6 +67,7 @@ impl Slot {
             request: started.request,
             tokens: started.tokens,
             state: State::Unsent,
+            is_end_shared: false,
         }
     }
 
@@ -101,6 +105,7 @@ impl Slot {
 
     /// Ends the attempt and its sender's visit, if nobody else can want the response.
     pub async fn finish_alone(&mut self, visit: &mut Visit) -> Option<Permit> {
+        self.share_end().settled().await;
         let RunningJob {
             ref store,
             backend,
@@ -111,7 +116,6 @@ impl Slot {
         });
         let permit = alone.await.ok()??;
         self.state = State::Over;
-        self.job.share_write(self.claim());
         visit.note_ended();
         Some(permit)
     }
@@ -121,7 +125,7 @@ impl Slot {
         let is_large = outcome
             .as_ref()
             .is_ok_and(|it| super::memory::is_large(&Message::Response(it.clone())));
-        if self.job.backend == Backend::Redis
+        if self.job.backend != Backend::Memory
             || (is_large && self.request.route.limits.is_journaled())
         {
             tokio::spawn(self.finish_slowly(outcome, Vec::new()));
@@ -132,7 +136,7 @@ impl Slot {
 
     /// Queues the job again for the first of `setbacks` that the rules allow, or else ends it with `outcome`.
     pub fn requeue_or_finish(mut self, setbacks: Vec<Setback>, outcome: Outcome) {
-        if self.job.backend == Backend::Redis {
+        if self.job.backend != Backend::Memory {
             return drop(tokio::spawn(self.finish_slowly(outcome, setbacks)));
         }
         let (attempt, finish) = (self.job.attempt, self.finishing(outcome));
@@ -157,6 +161,7 @@ impl Slot {
             return self.end_with(self.finishing(outcome));
         };
         redis.in_hand().note_outcome(attempt.id);
+        self.share_end().settled().await;
         // The job was cancelled, or another attempt has it. Only the store knows which.
         let is_aborted = matches!(&outcome, Err(it) if it.kind == FailureKind::Abandoned);
         let (gives_up, mut is_served) = (Instant::now() + self.request.route.result_ttl, false);
@@ -204,7 +209,7 @@ impl Slot {
             if outcome.is_ok() && redis.is_up() && Instant::now() > gives_up {
                 outcome = Err(FailureKind::Overloaded.because("Redis has no room for it"));
             }
-            store.recovery().await;
+            store.recovery(backend).await;
         }
     }
 
@@ -240,8 +245,15 @@ impl Slot {
 
     fn end_with(&mut self, end: impl Fn(&mut Ledger, job::Time) + Send + 'static) {
         self.state = State::Over;
-        self.job.share_write(self.claim());
+        drop(self.share_end());
         self.job.store.post(self.job.backend, end);
+    }
+
+    fn share_end(&mut self) -> WriteNotes {
+        match std::mem::replace(&mut self.is_end_shared, true) {
+            true => WriteNotes::default(),
+            false => self.job.store.share_write(self.claim(), self.job.backend),
+        }
     }
 }
 
@@ -345,7 +357,8 @@ impl RunningJob {
     }
 
     pub async fn resume_part(&self, id: Id) -> Option<Visit> {
-        let found = self.outlast_outage(|| self.store.attend_in(self.backend, id, false));
+        let found =
+            self.outlast_outage(|| self.store.attend_in(self.backend, id, &http::Method::GET));
         found.await.map(|(visit, _)| visit)
     }
 
@@ -360,7 +373,7 @@ impl RunningJob {
         loop {
             match step().await {
                 Ok(result) => return result,
-                Err(_) => self.store.recovery().await,
+                Err(_) => self.store.recovery(self.backend).await,
             }
         }
     }
@@ -376,11 +389,8 @@ impl RunningJob {
         is_here
     }
 
-    /// Tells the other nodes of a write that this one makes without Redis.
     fn share_write(&self, claim: Claim) {
-        if claim.is_write && self.backend != self.store.backend() {
-            drop(self.store.note_write(claim));
-        }
+        drop(self.store.share_write(claim, self.backend));
     }
 }
 

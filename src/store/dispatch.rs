@@ -58,7 +58,7 @@ impl Store {
     /// Returns once the change would survive a crash, if the store can promise that of anything.
     pub async fn set_paused(&self, route: &str, is_paused: bool) -> Result<(), Down> {
         if let Some(redis) = &self.0.redis {
-            redis.set_paused(route.into(), is_paused).await?;
+            redis.set_paused(route, is_paused).await?;
         }
         let (written, is_written) = oneshot::channel();
         self.change_pauses(|state| {

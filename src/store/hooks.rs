@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
 use super::{Down, Ledger, Store};
 use crate::config::Route;
-use crate::job::{JobNumber, Name, Progress, Token};
+use crate::job::{self, Claim, JobNumber, Name, Progress, Token};
 use crate::message::{Message, Response};
 
 pub struct Callee {
@@ -12,33 +15,51 @@ pub struct Callee {
     pub route: Option<Arc<Route>>,
     /// The job has no vendor, whose callbacks would count only with its secret.
     pub takes_own_callback: bool,
+    claim: Option<Claim>,
     token: Name,
     job: JobNumber,
 }
 
 impl Store {
+    /// A vendor's token does not say which partition has its job, so all are asked.
     pub async fn find(&self, token: Token<'_>) -> Result<Option<Callee>, Down> {
         let token = token.name();
-        let found = self.step(self.backend(), move |ledger, _| ledger.callee(token));
-        Ok(found.await?.map(|callee| Callee {
-            route: callee.request.map(|it| it.route.clone()),
-            takes_own_callback: callee.takes_own_callback,
-            token,
-            job: callee.job,
-        }))
+        let look = |backend| self.step(backend, move |ledger, _| ledger.callee(token));
+        let mut looks = FuturesUnordered::from_iter(self.backends().into_iter().map(look));
+        let mut otherwise = Ok(None);
+        while let Some(found) = looks.next().await {
+            match found {
+                Ok(Some(callee)) => {
+                    return Ok(Some(Callee {
+                        claim: callee.request.as_ref().map(job::Request::claim),
+                        route: callee.request.map(|it| it.route.clone()),
+                        takes_own_callback: callee.takes_own_callback,
+                        token,
+                        job: callee.job,
+                    }));
+                }
+                Ok(None) => {}
+                Err(down) => otherwise = Err(down),
+            }
+        }
+        otherwise
     }
 
     pub async fn report_progress(&self, callee: &Callee, progress: Progress) -> Result<(), Down> {
         let (job, progress) = (callee.job, Arc::new(progress));
         let report = move |ledger: &mut Ledger, _| ledger.report_progress(job, progress.clone());
-        self.step(self.backend(), report).await
+        self.step(self.backend_of_job(job), report).await
     }
 
     /// Ends a job with its callback, which is `None` for a repeat. Returns once that is safe, or
     /// with false if it cannot be.
     pub async fn call_back(&self, callee: &Callee, response: Option<Arc<Response>>) -> bool {
         if let Some(response) = response {
-            let is_stored = match &self.0.redis {
+            let backend = self.backend_of_job(callee.job);
+            if let Some(claim) = callee.claim {
+                self.share_write(claim, backend).settled().await;
+            }
+            let is_stored = match self.redis_for(backend) {
                 Some(redis) => redis
                     .upload(&Message::Response(response.clone()), || self.now())
                     .await
@@ -48,7 +69,7 @@ impl Store {
             let token = callee.token;
             let end =
                 move |ledger: &mut Ledger, now| ledger.call_back(token, response.clone(), now);
-            if !is_stored || self.step(self.backend(), end).await.is_err() {
+            if !is_stored || self.step(backend, end).await.is_err() {
                 return false;
             }
         }

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use super::{Answer, Ledger};
-use crate::job::{HandOver, Id, TicketKey, Time, Topic, WaiterId};
+use crate::job::{self, HandOver, Id, TicketKey, Time, Topic, WaiterId};
 use crate::message::Response;
+
+/// A socket takes this much in one write, and no download this small can be resumed.
+const SMALL_RESULT: u64 = 8 << 10;
 
 /// What a step found.
 pub enum Look {
@@ -31,6 +34,8 @@ pub struct Looking {
     pub waiter: WaiterId,
     pub is_peek: bool,
     pub is_padded: bool,
+    /// A small result counts as delivered in the step that collects it, which saves a step.
+    pub confirms_small: bool,
 }
 
 impl Looking {
@@ -39,6 +44,7 @@ impl Looking {
             waiter,
             is_peek,
             is_padded: false,
+            confirms_small: false,
         }
     }
 
@@ -76,8 +82,19 @@ impl Looking {
                 if self.is_padded {
                     ledger.forbid_resume(key);
                 }
-                ledger.collect(key, self.is_peek, now).map(Look::Answered)
+                let mut answer = ledger.collect(key, self.is_peek, now)?;
+                let is_done = self.confirms_small && answer.outcome.as_deref().is_ok_and(is_small);
+                if let Some(delivery) = answer.receipt.take_if(|_| is_done) {
+                    ledger.delivered(delivery, now);
+                }
+                Some(Look::Answered(answer))
             }
         }
     }
+}
+
+/// A cookie's delivery shortens its id's life, so that must be real.
+fn is_small(response: &Arc<Response>) -> bool {
+    job::Response::len(response).is_some_and(|it| it <= SMALL_RESULT)
+        && !job::Response::sets_cookie(response)
 }

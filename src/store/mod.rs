@@ -20,6 +20,7 @@ mod tickets;
 mod visit;
 mod waiters;
 mod webhooks;
+mod writes;
 
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
@@ -36,12 +37,11 @@ pub use tickets::StatusWatcher;
 pub use visit::{Promise, Receipt, Visit};
 
 use crate::config::{Config, StoreKind};
-use crate::job::{self, Claim, Failure, Medium, Phase, Role, ServerSet, Setback, Time};
+use crate::job::{self, Failure, Id, Medium, Phase, Role, ServerSet, Setback, Time};
 use crate::message::{Budget, Reclaim, Request, Response};
 use dispatch::UpstreamView;
 use memory::MemoryStore;
 use redis::RedisStore;
-use step::Backend;
 use waiters::Waiters;
 use webhooks::DueWebhooks;
 
@@ -118,7 +118,7 @@ impl Store {
         self.0.observer.get_or_init(|| observer);
         tokio::spawn(self.clone().sweep_memory());
         match self.0.redis {
-            Some(_) => redis::join(self).await,
+            Some(_) => redis::open(self).await,
             None => Ok(()),
         }
     }
@@ -136,24 +136,9 @@ impl Store {
         self.0.clock.time_of(instant)
     }
 
-    /// For a write that is no job, so that later reads still see its effect. The write counts on this
-    /// node at once, and on the others once the future is ready.
-    pub fn note_write(&self, claim: Claim) -> impl Future<Output = ()> + use<> {
-        let note = move |ledger: &mut Ledger, _| ledger.note_write(&claim);
-        if self.0.redis.is_some() {
-            drop(self.step(Backend::Memory, note));
-        }
-        let noted = self.step(self.backend(), note);
-        async { noted.await.unwrap_or_default() }
-    }
-
-    /// Returns when a step that found the store down is worth trying again.
-    pub async fn recovery(&self) {
-        match &self.0.redis {
-            Some(redis) => redis.recovery().await,
-            // Only a journal can be down, and no step fails for that.
-            None => std::future::pending().await,
-        }
+    /// Returns when a step for `id` that found the store down is worth trying again.
+    pub async fn recovery_for(&self, id: Id) {
+        self.recovery(self.backend_of_id(id)).await;
     }
 
     pub fn phase(&self) -> Phase {

@@ -9,15 +9,16 @@ use std::time::Instant;
 
 use tokio::sync::oneshot;
 
-use super::redis::RedisStore;
+use super::redis::{Partition, RedisStore};
 use super::{Down, Effects, Ledger, Slot, Store};
-use crate::job::Time;
+use crate::config::{PartitionId, Route};
+use crate::job::{Id, JobNumber, Time};
 
 /// Which store has a ticket or a job.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Backend {
     Memory,
-    Redis,
+    Redis(PartitionId),
 }
 
 /// What becomes of a step that finds the store down.
@@ -37,16 +38,60 @@ pub enum Step<T> {
 }
 
 impl Store {
-    /// The store in which ids, tokens and job numbers are looked up.
-    pub(super) fn backend(&self) -> Backend {
-        match self.0.redis {
-            Some(_) => Backend::Redis,
-            None => Backend::Memory,
+    fn backend(&self, partition: impl FnOnce(&RedisStore) -> PartitionId) -> Backend {
+        (self.0.redis.as_ref()).map_or(Backend::Memory, |it| Backend::Redis(partition(it)))
+    }
+
+    pub(super) fn backend_of_id(&self, id: Id) -> Backend {
+        self.backend(|it| it.partition_of_id(id))
+    }
+
+    pub(super) fn backend_of_job(&self, job: JobNumber) -> Backend {
+        self.backend(|it| it.partition_of_job(job))
+    }
+
+    /// Where the route's new jobs go.
+    pub(super) fn backend_of_route(&self, route: &Route) -> Backend {
+        self.backend(|_| route.partition)
+    }
+
+    /// Every place in which a job can be looked up.
+    pub(super) fn backends(&self) -> Vec<Backend> {
+        match &self.0.redis {
+            Some(redis) => {
+                Vec::from_iter(redis.partitions().iter().map(|it| Backend::Redis(it.id)))
+            }
+            None => vec![Backend::Memory],
         }
     }
 
-    pub(super) fn redis_for(&self, backend: Backend) -> Option<&RedisStore> {
-        self.0.redis.as_ref().filter(|_| backend == Backend::Redis)
+    pub(super) fn redis(&self) -> &RedisStore {
+        (self.0.redis.as_ref()).expect("only a store on Redis has partitions")
+    }
+
+    pub(super) fn partition(&self, id: PartitionId) -> &Partition {
+        self.redis().partition(id)
+    }
+
+    pub(super) fn redis_for(&self, backend: Backend) -> Option<&Partition> {
+        match backend {
+            Backend::Memory => None,
+            Backend::Redis(id) => Some(self.partition(id)),
+        }
+    }
+
+    /// Makes a new id lead to `backend`.
+    pub(super) fn id_in(&self, backend: Backend, id: Id) -> Id {
+        self.redis_for(backend).map_or(id, |it| it.own_id(id))
+    }
+
+    /// Returns when a step that found `backend` down is worth trying again.
+    pub(super) async fn recovery(&self, backend: Backend) {
+        match self.redis_for(backend) {
+            Some(redis) => redis.recovery().await,
+            // Only a journal can be down, and no step fails for that.
+            None => std::future::pending().await,
+        }
     }
 
     pub(super) fn step<T: Send + 'static>(

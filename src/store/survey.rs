@@ -2,15 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::history::{ArchiveError, Entry, Query};
+use super::redis::RedisCounts;
 use super::{Down, Store};
 use crate::config::Config;
 use crate::job::{FailureKind, JobNumber, Load, QueueReason, Uncollected};
-
-/// Metrics matter most when the store has gone silent, so they do not wait long for it.
-const LONGEST_COUNT: Duration = Duration::from_secs(1);
 
 /// What a store has in hand.
 #[derive(Default)]
@@ -22,7 +19,9 @@ pub struct Census {
     pub paused: BTreeSet<Arc<str>>,
     /// By client family.
     pub uncollected: BTreeMap<String, Uncollected>,
+    /// Whether it takes new jobs.
     pub is_up: bool,
+    pub redis: Option<RedisCounts>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -59,8 +58,7 @@ impl Store {
         };
         self.count_memory(config, &mut census);
         if let Some(redis) = &self.0.redis {
-            let counted = tokio::time::timeout(LONGEST_COUNT, redis.count(&mut census)).await;
-            census.is_up = counted == Ok(Ok(()));
+            redis.count(&mut census).await;
         }
         census
     }
@@ -75,7 +73,7 @@ impl Store {
 
     /// Ends a job for every client that shares it, and says how. `None` if it is not under way.
     pub async fn cancel_job(&self, job: JobNumber) -> Result<Option<FailureKind>, Down> {
-        let ending = self.step(self.backend(), move |ledger, now| {
+        let ending = self.step(self.backend_of_job(job), move |ledger, now| {
             ledger.cancel_job(job, now)
         });
         match (ending.await?, self.clear_end(job).await) {

@@ -28,31 +28,35 @@ impl Store {
         is_from_its_browser: impl Fn(&Arc<Chain>) -> bool + Send + 'static,
     ) -> Result<Option<TicketState>, Down> {
         let inspect = move |ledger: &mut Ledger, now| ledger.inspect(id, &is_from_its_browser, now);
-        self.step(self.backend(), inspect).await
+        self.step(self.backend_of_id(id), inspect).await
     }
 
     /// Keeps a read's result for its client's next request, which will be for the original URL.
     /// `client` stands for the client and that URL. Returns whether the request is likely to find it.
     pub async fn send_back(&self, id: Id, client: Fingerprint) -> bool {
-        let kept = self.step(self.backend(), move |ledger, now| {
+        let kept = self.step(self.backend_of_id(id), move |ledger, now| {
             ledger.send_back(id, client, now)
         });
         kept.await == Ok(true)
     }
 
     pub async fn status(&self, id: Id) -> Result<Option<Status>, Down> {
-        self.step(self.backend(), move |ledger, now| ledger.status(id, now))
-            .await
+        self.step(self.backend_of_id(id), move |ledger, now| {
+            ledger.status(id, now)
+        })
+        .await
     }
 
     /// `None` for an unknown id, and false if its job had ended.
     pub async fn cancel(&self, id: Id) -> Result<Option<bool>, Down> {
-        self.step(self.backend(), move |ledger, now| ledger.cancel(id, now))
-            .await
+        self.step(self.backend_of_id(id), move |ledger, now| {
+            ledger.cancel(id, now)
+        })
+        .await
     }
 
     pub fn watch(&self, id: Id, follows_queue: bool) -> StatusWatcher {
-        StatusWatcher::new(self, self.backend(), id, follows_queue)
+        StatusWatcher::new(self, self.backend_of_id(id), id, follows_queue)
     }
 }
 
@@ -87,7 +91,7 @@ impl StatusWatcher {
             }
             tokio::select! {
                 () = self.changed() => {}
-                () = self.store.recovery(), if self.topics.is_empty() => {}
+                () = self.store.recovery(self.backend), if self.topics.is_empty() => {}
                 () = self.store.closing() => return None,
             }
         }

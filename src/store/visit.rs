@@ -5,16 +5,17 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
+use http::Method;
 use tokio::time::timeout;
 
 use super::look::{Look, Looking};
 use super::step::{Backend, IfDown, Step};
 use super::{Answer, Down, Ledger, Stage, Status, Store, waiters};
 use crate::job::{
-    self, Clearance, Delivery, FailureKind, HandOver, Id, JobNumber, Phase, TicketKey, Time, Topic,
-    WaiterId,
+    self, Clearance, Delivery, Failure, FailureKind, HandOver, Id, JobNumber, Phase, TicketKey,
+    Time, Topic, WaiterId,
 };
-use crate::message::{Chain, Message};
+use crate::message::{Chain, Message, Response};
 
 /// A store that takes longer than this over an id counts as having refused it.
 const LONGEST_WRITE: Duration = Duration::from_secs(60);
@@ -34,6 +35,7 @@ pub struct Visit {
     pub is_peek: bool,
     /// Spaces go before the body, so an offset in the client's copy is none in the result.
     pub is_padded: bool,
+    confirms_small: bool,
     /// False if the client must be held to the end, since an id would lead it nowhere.
     pub may_get_id: bool,
     pub(super) has_effects: bool,
@@ -71,20 +73,31 @@ pub struct Receipt {
 
 impl Store {
     /// Begins a visit to the ticket of `id`. A HEAD only peeks, unless the chain began with one.
-    pub async fn attend(&self, id: Id, is_head: bool) -> Result<Option<(Visit, Arc<Chain>)>, Down> {
-        self.attend_in(self.backend(), id, is_head).await
+    pub async fn attend(
+        &self,
+        id: Id,
+        method: &Method,
+    ) -> Result<Option<(Visit, Arc<Chain>)>, Down> {
+        self.attend_in(self.backend_of_id(id), id, method).await
     }
 
     pub(super) fn attend_in(
         &self,
         backend: Backend,
         id: Id,
-        is_head: bool,
+        method: &Method,
     ) -> Step<Option<(Visit, Arc<Chain>)>> {
-        let waiter = waiters::new_id();
+        let (waiter, is_head) = (waiters::new_id(), method == Method::HEAD);
+        // Delivery decides only what becomes of a page, and of a hop that repeats a write's method. In memory
+        // it also lets a result be evicted.
+        let confirms_small =
+            backend != Backend::Memory && method == Method::GET && !id.is_navigation();
         let attend = move |ledger: &mut Ledger, now| {
             let (key, chain) = ledger.attend(id, now)?;
-            let looking = Looking::new(waiter, is_head && chain.method != http::Method::HEAD);
+            let looking = Looking {
+                confirms_small,
+                ..Looking::new(waiter, is_head && chain.method != Method::HEAD)
+            };
             Some((
                 key,
                 chain,
@@ -121,6 +134,7 @@ impl Visit {
             state: look.map_or(State::Stale, State::after),
             is_peek: looking.is_peek,
             is_padded: false,
+            confirms_small: looking.confirms_small,
             may_get_id: true,
             has_effects: true,
             has_own_call: false,
@@ -182,7 +196,7 @@ impl Visit {
         }
         if let Some(Look::Unread(unread)) = self.seen() {
             // The copy is kept for a while, so the next look finds the body at hand.
-            let failure = self.store.load_response(unread.clone()).await.err();
+            let failure = self.load(unread).await.err();
             self.state = State::Stale;
             return failure.map(|it| Some(Answer::without_ticket(Err(it), self.has_effects)));
         }
@@ -196,7 +210,7 @@ impl Visit {
 
     /// The store is down, or has no ticket. A call that this node makes can still answer its sender.
     async fn wait_without_store(&mut self, is_gone: bool) -> Option<Answer> {
-        let store = self.store.clone();
+        let (store, backend) = (self.store.clone(), self.backend);
         store
             .0
             .waiters
@@ -224,7 +238,7 @@ impl Visit {
         }
         tokio::select! {
             () = self.changed() => {}
-            () = store.recovery() => {}
+            () = store.recovery(backend) => {}
         }
         None
     }
@@ -265,7 +279,10 @@ impl Visit {
                 self.store.stage(Message::Request(request)).await;
             }
         }
-        let mut promise = Some((chain.new_id(), chain.clone()));
+        let mut promise = Some((
+            self.store.id_in(self.backend, chain.new_id()),
+            chain.clone(),
+        ));
         loop {
             let promise = promise.take();
             let cleared = self.store.step(self.backend, move |ledger, _| {
@@ -342,7 +359,7 @@ impl Visit {
                 }
                 State::Looking(_) => {
                     if self.finish_look().await.is_err() {
-                        self.store.recovery().await;
+                        self.store.recovery(self.backend).await;
                     }
                 }
                 State::Seen(_) | State::Over => break,
@@ -350,7 +367,7 @@ impl Visit {
         }
         // The next visit has only one hold in which to read a large body from the store.
         if let Some(Look::Unread(unread)) = self.seen() {
-            drop(self.store.load_response(unread.clone()).await);
+            drop(self.load(unread).await);
         }
     }
 
@@ -367,12 +384,7 @@ impl Visit {
     /// Returns when an id that was refused is worth asking for again.
     pub fn recovery(&self) -> impl Future<Output = ()> + use<> {
         let (store, backend) = (self.store.clone(), self.backend);
-        async move {
-            match backend == store.backend() {
-                true => store.recovery().await,
-                false => std::future::pending().await,
-            }
-        }
+        async move { store.recovery(backend).await }
     }
 
     /// The status as this visit knows it, for when the store cannot be asked.
@@ -409,9 +421,17 @@ impl Visit {
         })
     }
 
+    async fn load(&self, unread: &Arc<Response>) -> Result<(), Failure> {
+        match self.backend {
+            Backend::Redis(partition) => self.store.load_response(partition, unread.clone()).await,
+            Backend::Memory => Ok(()),
+        }
+    }
+
     fn looking(&self) -> Looking {
         Looking {
             is_padded: self.is_padded,
+            confirms_small: self.confirms_small,
             ..Looking::new(self.waiter, self.is_peek)
         }
     }

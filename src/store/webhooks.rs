@@ -32,24 +32,24 @@ impl Store {
     }
 
     pub fn renew_webhook(&self, attempt: &WebhookAttempt, lease: Duration) {
-        let attempt = attempt.clone();
+        let (backend, attempt) = (self.backend_of_job(attempt.job), attempt.clone());
         let renew = move |ledger: &mut Ledger, now| ledger.renew_webhook(&attempt, lease, now);
-        drop(self.step(self.backend(), renew));
+        drop(self.step(backend, renew));
     }
 
     /// Waits until the job's end is on disk. `None` if the store is down, or wants the attempt no more.
     pub async fn webhook_status(&self, attempt: &WebhookAttempt) -> Option<(Id, Status)> {
         self.clear_end(attempt.job).await;
-        let attempt = attempt.clone();
+        let (backend, attempt) = (self.backend_of_job(attempt.job), attempt.clone());
         let look = move |ledger: &mut Ledger, now| ledger.webhook_status(&attempt, now);
-        self.step(self.backend(), look).await.ok()?
+        self.step(backend, look).await.ok()?
     }
 
     /// Outlasts an outage of the store.
     pub async fn end_webhook(&self, attempt: &WebhookAttempt, outcome: WebhookOutcome) {
-        let attempt = attempt.clone();
+        let (backend, attempt) = (self.backend_of_job(attempt.job), attempt.clone());
         let end =
             move |ledger: &mut Ledger, now| ledger.end_webhook(&attempt, outcome.clone(), now);
-        let _ = (self.step_then(self.backend(), IfDown::Wait, end, |_, ()| ())).await;
+        let _ = (self.step_then(backend, IfDown::Wait, end, |_, ()| ())).await;
     }
 }

@@ -30,12 +30,14 @@ pub enum Peer {
     Store,
 }
 
+#[derive(Clone)]
 pub struct TlsClient {
     library: Library,
     name: ServerName<'static>,
     context: Context,
 }
 
+#[derive(Clone)]
 enum Library {
     Rustls(TlsConnector),
     OpenSsl(custom::Connector),
@@ -67,8 +69,7 @@ impl TlsClient {
             true => Library::Rustls(rustls_connector(system_roots, protocol)?),
             false => Library::OpenSsl(custom::Connector::new(&system_roots, settings, protocol)?),
         };
-        let name = ServerName::try_from(host.to_owned())
-            .map_err(|cause| io::Error::other(format!("{host}: {cause}")))?;
+        let name = server_name(host)?;
         let context = Context {
             peer,
             has_identity: settings.identity.is_some(),
@@ -78,6 +79,14 @@ impl TlsClient {
             library,
             name,
             context,
+        })
+    }
+
+    /// A client that trusts the same roots, for another server.
+    pub fn for_host(&self, host: &str) -> io::Result<TlsClient> {
+        Ok(TlsClient {
+            name: server_name(host)?,
+            ..self.clone()
         })
     }
 
@@ -103,6 +112,11 @@ impl TlsClient {
             context,
         })
     }
+}
+
+fn server_name(host: &str) -> io::Result<ServerName<'static>> {
+    ServerName::try_from(host.to_owned())
+        .map_err(|cause| io::Error::other(format!("{host}: {cause}")))
 }
 
 fn rustls_connector(

@@ -41,6 +41,7 @@ pub struct Identity {
     key: Vec<u8>,
 }
 
+#[derive(Clone)]
 pub struct Connector(SslContext);
 
 pub type Stream<S> = tokio_openssl::SslStream<Socket<S>>;

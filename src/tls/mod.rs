@@ -14,6 +14,7 @@ use tokio_rustls::TlsAcceptor;
 
 pub use client::{Encrypted, Peer, Settings, TlsClient};
 pub use custom::{Identity, is_certificate};
+pub use refusal::Refusal;
 
 pub const HTTP_2: &[u8] = b"h2";
 

@@ -31,6 +31,8 @@ pub struct Refusal {
     advice: String,
     /// The server cannot have read a request.
     pub is_of_handshake: bool,
+    /// The connection broke, which says nothing of either side's settings.
+    pub is_cut: bool,
 }
 
 impl Cause {
@@ -97,6 +99,7 @@ impl Refusal {
                 .map(|it| format!("; {it}"))
                 .unwrap_or_default(),
             is_of_handshake,
+            is_cut: matches!(cause, Cause::Closed | Cause::Unknown),
         }
     }
 }

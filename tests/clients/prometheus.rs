@@ -5,13 +5,13 @@ use std::process::Command;
 
 use crate::program::{Program, on_path};
 use crate::support::admin::ADMIN;
-use crate::support::rig::Rig;
+use crate::support::stores::REDIS;
 use crate::support::{get, reply};
 
 #[test]
-#[ignore = "needs promtool: run scripts/install-test-tools"]
+#[ignore = "needs promtool and redis-server: run scripts/install-test-tools"]
 fn promtool_finds_no_fault_and_the_manual_lists_every_metric() {
-    let rig = Rig::detached(&format!(
+    let rig = REDIS.detached(&format!(
         "{ADMIN}\n[[route]]\nname = 'a \"quoted\" \\ ü'\npath = '/odd'"
     ));
     rig.uncollected(get("/odd"), reply(200, "done"));

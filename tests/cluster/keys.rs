@@ -130,7 +130,7 @@ fn held_requests_share_one_watch_and_do_not_poll() {
             .ok()
     };
     assert!(
-        calls("publish") == Some(1) && matches!(calls("evalsha"), Some(2..=21)),
+        calls("spublish") == Some(1) && matches!(calls("evalsha"), Some(2..=21)),
         "{stats}"
     );
 }

@@ -3,7 +3,7 @@
 use crate::support::nodes::{Cluster, DETACHED};
 use crate::support::relay::Break;
 use crate::support::rig::{MIB, assert_answered, assert_mentions, assert_refused};
-use crate::support::steps::{KEYED, payment};
+use crate::support::steps::{KEYED, eventually, payment};
 use crate::support::tickets::{BASE, BATCH, RENDER, Ticket, batch_of};
 use crate::support::trickles::json;
 use crate::support::{get, pattern, post, reply};
@@ -210,6 +210,21 @@ fn a_full_redis_takes_no_new_work_but_lets_promised_work_end() {
     b.result(&small).assert_ok("small");
     cluster.redis.run("CONFIG SET maxmemory 0");
     b.result(&large).assert_ok(pattern(MIB));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_full_redis_fires_the_manuals_alert_even_with_no_traffic() {
+    assert!(include_str!("../../docs/metrics.md").contains("\nlonghold_store_up == 0\n"));
+    let (cluster, [a]) = Cluster::of(&format!("{DETACHED}\nconcurrency = 1"));
+    let _jobs = ["/running", "/queued"].map(|it| a.promise(post(it, "")));
+    cluster.redis.run("CONFIG SET maxmemory 1");
+    a.await_store_down();
+    assert_mentions(&a.wait_for_log(DOWN), &["maxmemory"]);
+    eventually("the jobs are still counted", || a.total("queued_jobs") == 1);
+    cluster.redis.run("CONFIG SET maxmemory 0");
+    a.await_store_up();
+    a.wait_for_log(BACK);
 }
 
 #[test]

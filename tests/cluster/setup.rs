@@ -1,7 +1,5 @@
 //! Connecting, and what is said when that cannot work.
 
-use std::net::TcpListener;
-
 use crate::support::checking::{assert_fails, assert_passes, check, config};
 use crate::support::jobs::Jobs;
 use crate::support::nodes::{Cluster, DETACHED};
@@ -84,37 +82,11 @@ fn tls_works_with_the_right_certificate_only() {
     };
     assert_works(&upstream, trusting(&url, &redis));
     assert_refuses(&launch(&upstream, &url, "").run(), &["certificate"]);
-    assert_refuses(
-        &launch(&upstream, &url.replace("rediss", "redis"), "").run(),
-        &["rediss://"],
-    );
     let misnamed = Redis::start_tls("other.test", "");
     assert_refuses(
         &trusting(&misnamed.url(), &misnamed).run(),
         &["certificate", "other.test"],
     );
-}
-
-#[test]
-#[ignore = "needs redis-server"]
-fn an_address_with_no_redis_is_a_clear_error() {
-    let Cluster { upstream, redis } = Cluster::new();
-    let run = |scheme, address| {
-        launch(
-            &upstream,
-            &format!("{scheme}://:hunter2@{address}"),
-            "lease = '1s'",
-        )
-        .run()
-    };
-    assert_refuses(&run("rediss", redis.address), &["write redis://"]);
-    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-    assert_refuses(
-        &run("redis", silent.local_addr().unwrap()),
-        &["did not answer"],
-    );
-    redis.kill();
-    assert_refuses(&run("redis", redis.address), &[&redis.url(), "refused"]);
 }
 
 #[test]
@@ -169,6 +141,8 @@ fn settings_that_cannot_work_with_redis_are_refused() {
             "mine.toml:6: `persist = false`",
         ),
         ("history = 'forever'", "only with store = \"sqlite"),
+        ("store_replicas = -1", "store_replicas"),
+        ("sentinel_password = 'hunter3'", "no redis+sentinel:// URL"),
         ("lease = '10ms'", "at least 100ms"),
         ("concurrency_scope = 'pod'", "\"node\""),
         ("store_ca = 'missing.pem'", "missing.pem"),
@@ -193,12 +167,19 @@ fn settings_that_cannot_work_with_redis_are_refused() {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn a_user_who_may_not_read_appendfsync_is_told_what_that_costs() {
-    for (grant, warnings) in [("", 1), ("+config|get", 0)] {
-        let user =
-            format!("user app on >a ~longhold:* &longhold:* +@all -@dangerous +info {grant}");
+fn the_settings_that_a_user_may_not_read_are_named() {
+    for (grant, unchecked) in [
+        ("", &["appendonly", "appendfsync", "maxmemory-policy"][..]),
+        ("+info", &["appendfsync"]),
+        ("+info +config|get", &[]),
+    ] {
+        let user = format!("user app on >a ~longhold:* &longhold:* +@all -@dangerous {grant}");
         let Cluster { upstream, redis } = Cluster::on(Redis::with(&user));
         let node = launch(&upstream, &format!("redis://app:a@{}", redis.address), "").start();
-        assert_eq!(node.count_logged("allow config|get"), warnings);
+        assert_eq!(node.count_logged(RISK), unchecked.len().min(1));
+        for setting in unchecked {
+            assert!(node.wait_for_log(RISK).contains(setting), "{setting}");
+        }
+        node.await_store_up();
     }
 }

@@ -11,7 +11,7 @@ use crate::steps::{eventually, payment};
 use crate::support::checking::assert_fails;
 use crate::support::redis::Redis;
 use crate::support::relay::{Break, Relay};
-use crate::support::{Launch, Upstream, get, pattern, post};
+use crate::support::{Launch, Proxy, Upstream, get, pattern, post};
 
 const ROUTES: &str = include_str!("../fixtures/routes.toml");
 const OLD_PREFIX: &str = "longhold:{jobs}:v1:";
@@ -106,13 +106,31 @@ fn a_move_from_format_1_that_was_stopped_part_way_is_finished_by_the_next_node()
     let launch = launch(&relay.url(), &fixture.upstream);
     thread::scope(|scope| {
         // That is the body of a queued write.
-        let node = relay.break_at("unsent", Break::Reply, || scope.spawn(|| launch.run()));
+        let node = relay.break_at("unsent", Break::Reply, || scope.spawn(|| launch.start()));
         relay.disconnect(true);
-        assert_fails(&node.join().unwrap(), &[&relay.url()]);
+        node.join().unwrap().await_store_down();
     });
     assert!((1..all).contains(&old_jobs().len()), "{:?}", old_jobs());
     fixture.upstream.assert_calls(0);
     assert_serves_whole(fixture);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_node_that_started_without_its_redis_moves_format_1_before_the_store_counts_as_up() {
+    let fixture = Fixture::redis_1();
+    let redis = fixture.redis.as_ref().unwrap();
+    let relay = Relay::to(redis.address);
+    relay.disconnect(true);
+    let node = launch(&relay.url(), &fixture.upstream).start();
+    relay.disconnect(false);
+    node.await_store_up();
+    assert!(
+        redis
+            .ask::<Vec<String>>(&format!("KEYS {OLD_PREFIX}*"))
+            .is_empty()
+    );
+    assert_serves_whole_after(fixture, |_| node);
 }
 
 #[test]
@@ -160,8 +178,12 @@ fn assert_opens_whole(fixture: Fixture) {
 }
 
 fn assert_serves_whole(fixture: Fixture) {
+    assert_serves_whole_after(fixture, Launch::start);
+}
+
+fn assert_serves_whole_after(fixture: Fixture, start: impl FnOnce(Launch) -> Proxy) {
     let rig = Rig {
-        proxy: fixture.launch.start(),
+        proxy: start(fixture.launch),
         upstream: fixture.upstream,
     };
     let pairs = || fixture.ids.lines().filter_map(|line| line.split_once(' '));

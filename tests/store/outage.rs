@@ -1,5 +1,7 @@
 //! While the store cannot be written. A limit on the size of files stands in for a full disk.
 
+use std::time::Duration;
+
 use rusqlite::Connection;
 
 use crate::files::STORE;
@@ -142,6 +144,22 @@ fn an_operators_open_query_holds_up_no_id() {
         .execute_batch("BEGIN; SELECT count(*) FROM sqlite_schema")
         .unwrap();
     rig.finished(post("/pay", ""), reply(200, "paid"));
+    assert_eq!(rig.count_logged("store is down"), 0);
+}
+
+#[test]
+fn a_backup_that_takes_the_write_lock_for_a_moment_refuses_no_submit() {
+    let rig = SQLITE.detached("");
+    let backup = Connection::open(rig.directory().join(STORE)).unwrap();
+    backup.busy_timeout(PATIENCE).unwrap();
+    for _ in 0..10 {
+        backup.execute_batch("BEGIN IMMEDIATE").unwrap();
+        let mut client = rig.send(post("/pay", "").asynchronous());
+        // Nothing shows that the commit is waiting, so the lock is held for as long as a backup holds it.
+        std::thread::sleep(Duration::from_millis(20));
+        backup.execute_batch("COMMIT").unwrap();
+        client.response().assert_status(202);
+    }
     assert_eq!(rig.count_logged("store is down"), 0);
 }
 

@@ -31,7 +31,9 @@ pub mod old_tls;
 mod proxy;
 pub mod redis;
 pub mod relay;
+pub mod replicated;
 pub mod rig;
+pub mod sharded;
 pub mod steps;
 #[macro_use]
 pub mod stores;

@@ -35,7 +35,6 @@ pub struct Redis {
     pub certificate: Option<String>,
     server: Mutex<Option<Server>>,
     directory: TempDir,
-    /// Bound but not listening: the server can use the port, and nobody else is given it meanwhile.
     _reservation: Socket,
 }
 
@@ -51,8 +50,14 @@ impl Redis {
 
     /// A server with more lines in its `redis.conf`.
     pub fn with(settings: &str) -> Self {
+        Self::configured(|address| format!("port {}\n{settings}", address.port()))
+    }
+
+    /// A server whose lines, and its port among them, depend on its address. It is a sentinel if they
+    /// monitor a primary.
+    pub fn configured(settings: impl FnOnce(SocketAddr) -> String) -> Self {
         let redis = Self::prepare();
-        redis.configure(&format!("port {}\n{settings}", redis.address.port()));
+        redis.configure(&settings(redis.address));
         redis
     }
 
@@ -124,8 +129,11 @@ impl Redis {
     pub fn restart(&self) {
         self.kill();
         let program = env::var("TEST_REDIS_SERVER").unwrap_or("redis-server".into());
+        let settings = fs::read_to_string(self.file("redis.conf")).unwrap();
+        let is_sentinel = settings.contains("sentinel monitor");
         let mut child = Command::new(&program)
             .arg("redis.conf")
+            .args(is_sentinel.then_some("--sentinel"))
             .current_dir(self.directory.path())
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
@@ -134,7 +142,9 @@ impl Redis {
         let log = Journal::new();
         log.record(child.stdout.take().unwrap(), || ());
         let server = Server { child, log };
-        let ready = |line: &String| line.contains("Ready to accept connections");
+        let ready = |line: &String| {
+            line.contains("Ready to accept connections") || line.contains("+monitor")
+        };
         let started = server.log.wait_for(1, ready);
         assert!(started.is_some(), "{program} should start");
         *self.server.lock() = Some(server);
@@ -158,26 +168,31 @@ impl Redis {
     /// Like [`Redis::run`], and returns the reply.
     #[track_caller]
     pub fn ask<T: FromRedisValue>(&self, command: &str) -> T {
-        let mut words = redis::Cmd::new();
-        self.query(words.arg(command.split(' ').collect::<Vec<_>>()))
+        self.query(&words(command))
     }
 
     #[track_caller]
     pub fn query<T: FromRedisValue>(&self, command: &redis::Cmd) -> T {
+        self.try_query(command).expect("a reply from Redis")
+    }
+
+    /// Like [`Redis::ask`], for a server that may be dead or may refuse.
+    pub fn try_ask<T: FromRedisValue>(&self, command: &str) -> Option<T> {
+        self.try_query(&words(command)).ok()
+    }
+
+    fn try_query<T: FromRedisValue>(&self, command: &redis::Cmd) -> redis::RedisResult<T> {
         let socket = self.file("redis.sock");
         let url = format!("unix://{}?user=harness&pass=harness", socket.display());
-        let mut connection = redis::Client::open(url).unwrap().get_connection().unwrap();
-        connection.set_read_timeout(Some(PATIENCE)).unwrap();
-        command.query(&mut connection).expect("a reply from Redis")
+        let mut connection = redis::Client::open(url)?.get_connection()?;
+        connection.set_read_timeout(Some(PATIENCE))?;
+        command.query(&mut connection)
     }
 
     fn prepare() -> Self {
-        let reservation = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-        let any_port = SocketAddr::from(([127, 0, 0, 1], 0));
-        reservation.bind(&any_port.into()).unwrap();
-        reservation.set_reuse_address(true).unwrap();
+        let (address, reservation) = reserve_port();
         Self {
-            address: reservation.local_addr().unwrap().as_socket().unwrap(),
+            address,
             certificate: None,
             server: Mutex::new(None),
             directory: TempDir::new().unwrap(),
@@ -198,6 +213,22 @@ impl Redis {
         let pid = self.server.lock().as_ref().expect("a server").child.id();
         kill(Pid::from_raw(pid.cast_signed()), signal).unwrap();
     }
+}
+
+/// A socket that is bound but not listening: a server can use its port, and nobody else is given it meanwhile.
+pub fn reserve_port() -> (SocketAddr, Socket) {
+    let reservation = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    let any_port = SocketAddr::from(([127, 0, 0, 1], 0));
+    reservation.bind(&any_port.into()).unwrap();
+    reservation.set_reuse_address(true).unwrap();
+    let address = reservation.local_addr().unwrap().as_socket().unwrap();
+    (address, reservation)
+}
+
+fn words(command: &str) -> redis::Cmd {
+    let mut words = redis::Cmd::new();
+    words.arg(Vec::from_iter(command.split(' ')));
+    words
 }
 
 impl Drop for Server {

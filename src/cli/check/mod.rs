@@ -1,5 +1,6 @@
 //! `longhold check`: what a valid config means for routes, the gateway and clients.
 
+mod redis;
 mod upstreams;
 mod waits;
 
@@ -28,6 +29,7 @@ pub fn describe(config: &Config, is_offline: bool) -> Result<String, Box<dyn Err
     }));
     lines.push(describe_client_address(config));
     lines.extend(describe_webhooks(&config.webhooks));
+    lines.extend(redis::describe(config));
     lines.extend([String::new(), "Routes (the first match wins):".into()]);
     let routes = config
         .routes

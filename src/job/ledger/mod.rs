@@ -89,7 +89,7 @@ pub struct Ledger<R: Request, T: ?Sized = dyn Tables<R>> {
     pub tickets: HashMap<TicketKey, Box<Ticket<R>>>,
     pub effects: Effects<R>,
     pub phase: Phase,
-    role: Role,
+    pub role: Role,
     /// The first request to arrive after shutdown began.
     first_late: TicketKey,
     journal: durable::Journal,

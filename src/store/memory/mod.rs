@@ -21,7 +21,8 @@ pub use marks::Marks;
 pub use tables::MemoryTables;
 
 use super::history::{Archive, History};
-use super::{Backend, Store, UpstreamView};
+use super::step::Backend;
+use super::{Store, UpstreamView};
 use crate::job::{Item, JobNumber, Ledger, Medium, Role, RouteLimits, Time, WebhookOutcome};
 use crate::message::Request;
 

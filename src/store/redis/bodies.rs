@@ -8,10 +8,9 @@ use bytes::Bytes;
 use moka::sync::Cache;
 use tokio::sync::{OnceCell, Semaphore};
 
-use super::RedisStore;
-use super::command::PREFIX;
-use super::link::redis_of;
+use super::Partition;
 use super::script::millis;
+use crate::config::PartitionId;
 use crate::job::{self, Failure, FailureKind, Medium, RETURN_GRACE};
 use crate::message::{
     Arrival, Extent, Kept, Message, Priority, Request, Response, Spool, StoredCopy, Trash, random,
@@ -64,11 +63,11 @@ pub fn pieces_of(size: u64) -> u64 {
     size.div_ceil(PIECE)
 }
 
-fn key(id: i64) -> String {
-    format!("{PREFIX}body:{id}")
-}
+impl Partition {
+    fn body_key(&self, id: i64) -> String {
+        format!("{}body:{id}", self.prefix)
+    }
 
-impl RedisStore {
     /// Must come before any step that stores `message`. It does nothing for a small one.
     pub async fn upload(&self, message: &Message, now: impl Fn() -> job::Time) -> Result<(), Down> {
         let is_inline = |it: &Kept| matches!(it, Kept::Memory(_)) && it.len() <= LARGEST_INLINE;
@@ -94,9 +93,12 @@ impl RedisStore {
                 failed
             })?;
             let mut put = redis::pipe();
-            put.atomic()
-                .zadd(format!("{PREFIX}uploads"), id, millis(now() + UPLOAD_LASTS));
-            self.query::<()>(put.hset(key(id), index, &*piece))
+            put.atomic().zadd(
+                format!("{}uploads", self.prefix),
+                id,
+                millis(now() + UPLOAD_LASTS),
+            );
+            self.query::<()>(put.hset(self.body_key(id), index, &*piece))
                 .await
                 .map_err(|_| failed)?;
         }
@@ -119,7 +121,7 @@ impl RedisStore {
         };
         let body = loop {
             match self
-                .download(key(copy.extent.id), copy.extent.size, || ())
+                .download(self.body_key(copy.extent.id), copy.extent.size, || ())
                 .await
             {
                 Err(failure) if failure.kind == FailureKind::Overloaded => self.recovery().await,
@@ -174,17 +176,18 @@ impl Store {
     /// Returns once the body of an unread response is at hand. The reading goes on if this is dropped.
     pub(in crate::store) async fn load_response(
         &self,
+        partition: PartitionId,
         unread: Arc<Response>,
     ) -> Result<(), Failure> {
         let (store, message) = (self.clone(), Message::Response(unread));
         let Extent { id, size } = message.copy().get().ok_or(FailureKind::Lost)?.extent;
         let loading = tokio::spawn(async move {
-            let redis = redis_of(&store);
-            let bodies = redis.context.load().bodies.clone();
+            let partition = store.partition(partition);
+            let bodies = partition.context.load().bodies.clone();
             let cell = bodies.at_hand.get_with(id, Arc::default);
             let keep = || bodies.at_hand.insert(id, cell.clone());
             let loaded = cell
-                .get_or_try_init(|| redis.download(key(id), size, keep))
+                .get_or_try_init(|| partition.download(partition.body_key(id), size, keep))
                 .await;
             loaded.map(|_| keep())
         });

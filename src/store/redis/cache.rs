@@ -2,6 +2,7 @@
 //!
 //! Nothing here is trusted: it is what a transaction assumes, and Redis checks each version.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,7 +12,7 @@ use super::script::FetchedJob;
 use crate::job::{Id, JobNumber, RETRY_WINDOW, TicketKey, Time};
 use crate::message::Response;
 
-/// Once this much has been added, the cache begins again. Each job in use then costs one more read.
+/// Once it holds this much, the cache begins again. Each job in use then costs one more read.
 const MOST_BYTES: usize = 4 << 20;
 const ENTRY_BYTES: usize = 256;
 
@@ -34,6 +35,20 @@ pub struct StoredJob {
     pub tickets: HashMap<TicketKey, Bytes>,
     /// Redis may have other tickets.
     pub is_partial: bool,
+}
+
+impl StoredJob {
+    fn own_bytes(&self) -> usize {
+        self.record.len() + self.message.len() + ENTRY_BYTES
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.own_bytes() + self.tickets.values().map(ticket_bytes).sum::<usize>()
+    }
+}
+
+fn ticket_bytes(ticket: &Bytes) -> usize {
+    ticket.len() + ENTRY_BYTES
 }
 
 impl Cache {
@@ -59,19 +74,27 @@ impl Cache {
 
     /// Lays `changes` over what is known of a job.
     pub fn update(&mut self, number: JobNumber, changes: StoredJob) {
-        let tickets = changes.tickets.values().map(|it| it.len() + ENTRY_BYTES);
-        self.bytes +=
-            changes.record.len() + changes.message.len() + tickets.sum::<usize>() + ENTRY_BYTES;
         let present = changes.tickets.iter().filter(|(_, it)| !it.is_empty());
         self.jobs_by_ticket
             .extend(present.map(|(key, _)| (*key, number)));
-        match self.jobs.get_mut(&number).filter(|_| changes.is_partial) {
-            Some(job) => {
-                job.tickets.extend(changes.tickets);
+        self.bytes += changes.bytes();
+        if !changes.is_partial {
+            self.bytes -= self.jobs.remove(&number).map_or(0, |it| it.bytes());
+        }
+        match self.jobs.entry(number) {
+            Entry::Occupied(job) => {
+                let job = job.into_mut();
+                self.bytes -= job.own_bytes();
+                for (key, ticket) in changes.tickets {
+                    self.bytes -= job
+                        .tickets
+                        .insert(key, ticket)
+                        .map_or(0, |it| ticket_bytes(&it));
+                }
                 (job.version, job.record, job.message) =
                     (changes.version, changes.record, changes.message);
             }
-            None => drop(self.jobs.insert(number, changes)),
+            Entry::Vacant(place) => drop(place.insert(changes)),
         }
     }
 
@@ -82,7 +105,11 @@ impl Cache {
         };
         for [name, value] in fetched.fields.as_chunks().0 {
             match str::from_utf8(name).unwrap_or_default() {
-                "version" => job.version = String::from_utf8_lossy(value).into(),
+                // A lock may follow it.
+                "version" => {
+                    let version = value.split(|it| *it == b' ').next().unwrap_or_default();
+                    job.version = String::from_utf8_lossy(version).into();
+                }
                 "job" => job.record = value.clone(),
                 "message" => job.message = value.clone(),
                 other => job
@@ -100,7 +127,16 @@ impl Cache {
     }
 
     pub fn forget(&mut self, number: JobNumber) {
-        self.jobs.remove(&number);
+        let Some(job) = self.jobs.remove(&number) else {
+            return;
+        };
+        self.bytes -= job.bytes();
+        for key in job.tickets.keys() {
+            // The ticket may have moved to another job.
+            if self.jobs_by_ticket.get(key) == Some(&number) {
+                self.jobs_by_ticket.remove(key);
+            }
+        }
     }
 
     pub fn clear_if_full(&mut self) {

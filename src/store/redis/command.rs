@@ -1,28 +1,48 @@
 //! The reads and writes of a transaction, in the MessagePack that the script unpacks.
 
 use std::fmt::{self, Display};
-use std::io::Write;
+
+use smallvec::SmallVec;
 
 use super::NodeId;
+use crate::config::PartitionId;
 use crate::job::{
     AttemptId, Fingerprint, JobNumber, RouteId, Scope, TenantId, TicketKey, UpstreamId,
 };
 
-/// Begins every key of format 2. The braces keep them all in one slot of a Redis Cluster.
-pub const PREFIX: &str = "longhold:{jobs}:v2:";
+/// Begins every key of format 2. The braces keep a partition's keys in one hash slot of a cluster.
+pub fn prefix(partition: PartitionId) -> String {
+    format!("longhold:{{{}}}:v2:", partition.hash_tag())
+}
+
+/// Lua cannot be given more than 8,000 values at once.
+const MOST_LOOSE_VALUES: usize = 4000;
+
+/// Most commands fit in this many bytes, and so allocate nothing.
+const INLINE: usize = 112;
 
 /// A Redis command, or one of the script's own. Every word is a string.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Command {
     words: u32,
+    packed: SmallVec<[u8; INLINE]>,
+}
+
+/// Commands in order, as `run.lua` reads them.
+pub struct CommandList {
+    values: usize,
     packed: Vec<u8>,
 }
 
-/// A key's name without its prefix, and what it is for, if anything.
+/// A key's name without its prefix, which the script adds, and what it is for, if anything.
 pub struct Key<T>(pub &'static str, pub T);
 
 pub trait Word {
-    fn write(&self, out: &mut Vec<u8>);
+    fn write(&self, out: &mut impl Sink);
+}
+
+pub trait Sink: AsMut<[u8]> {
+    fn put(&mut self, bytes: &[u8]);
 }
 
 macro_rules! command {
@@ -38,82 +58,150 @@ impl Command {
     pub fn new() -> Command {
         Command {
             words: 0,
-            packed: Vec::with_capacity(96),
+            packed: SmallVec::new(),
         }
     }
 
     pub fn push(&mut self, word: &(impl Word + ?Sized)) {
-        // Redis's MessagePack has no type for bytes, so they go as a string with a 32-bit length.
-        let start = self.packed.len();
-        self.packed.extend([0xdb, 0, 0, 0, 0]);
-        word.write(&mut self.packed);
-        let len = (self.packed.len() - start - 5) as u32;
-        self.packed[start + 1..start + 5].copy_from_slice(&len.to_be_bytes());
+        pack(word, &mut self.packed);
         self.words += 1;
     }
 
-    pub fn push_field(&mut self, name: impl Word, value: impl Word) {
-        self.push(&name);
-        self.push(&value);
-    }
-
     pub fn is_named(&self, name: &str) -> bool {
-        self.packed[5..].starts_with(name.as_bytes())
+        self.packed[STRING_HEAD..].starts_with(name.as_bytes())
+    }
+}
+
+impl CommandList {
+    pub fn with_capacity(bytes: usize) -> CommandList {
+        let packed = Vec::with_capacity(bytes);
+        CommandList { values: 0, packed }
     }
 
     pub fn len(&self) -> usize {
-        self.words as usize
+        self.values
     }
 
-    pub fn pack_into(&self, out: &mut Vec<u8>) {
-        begin_array(out, self.len());
-        out.extend(&self.packed);
+    pub fn bytes(&self) -> usize {
+        self.packed.len()
+    }
+
+    pub fn push(&mut self, write: Command) {
+        self.begin(write.words);
+        self.packed.put(&write.packed);
+    }
+
+    /// Begins a command of `words` words, for one that is too large to be worth making first.
+    pub fn begin(&mut self, words: u32) {
+        rmp::encode::write_uint(&mut self.packed, words.into()).expect("a vector takes any write");
+        self.values += 1 + words as usize;
+    }
+
+    pub fn push_word(&mut self, word: &(impl Word + ?Sized)) {
+        pack(word, &mut self.packed);
+    }
+
+    pub fn push_field(&mut self, name: impl Word, value: impl Word) {
+        self.push_word(&name);
+        self.push_word(&value);
+    }
+
+    /// A read that assumes nothing never holds.
+    pub fn push_read(&mut self, read: &Command, assumed: Option<&str>) {
+        self.begin(read.words);
+        self.values += 1;
+        match assumed {
+            Some(answer) => self.push_word(answer),
+            None => self.packed.push(rmp::Marker::False.to_u8()),
+        }
+        self.packed.put(&read.packed);
+    }
+
+    pub fn end_reads(&mut self) {
+        self.begin(0);
+    }
+
+    pub fn clear(&mut self) {
+        self.values = 0;
+        self.packed.clear();
+        self.packed.shrink_to(4096);
+    }
+
+    pub fn append(&mut self, later: &CommandList) {
+        self.values += later.values;
+        self.packed.put(&later.packed);
+    }
+
+    pub fn into_transaction(self) -> Vec<u8> {
+        if self.values <= MOST_LOOSE_VALUES {
+            return self.packed;
+        }
+        let length = (self.values as u32).to_be_bytes();
+        [&[rmp::Marker::Array32.to_u8()][..], &length, &self.packed].concat()
     }
 }
 
-pub fn begin_array(out: &mut Vec<u8>, len: usize) {
-    rmp::encode::write_array_len(out, len as u32).expect("a vector takes any write");
+const STRING_HEAD: usize = 5;
+
+/// Redis's MessagePack has no type for bytes, so they go as a string with a 32-bit length.
+fn pack(word: &(impl Word + ?Sized), out: &mut impl Sink) {
+    out.put(&[rmp::Marker::Str32.to_u8(), 0, 0, 0, 0]);
+    let start = out.as_mut().len();
+    word.write(out);
+    let (head, word) = out.as_mut().split_at_mut(start);
+    head[start - 4..].copy_from_slice(&(word.len() as u32).to_be_bytes());
+}
+
+impl Sink for Vec<u8> {
+    fn put(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
+}
+
+impl Sink for SmallVec<[u8; INLINE]> {
+    fn put(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
 }
 
 impl Word for [u8] {
-    fn write(&self, out: &mut Vec<u8>) {
-        out.extend(self);
+    fn write(&self, out: &mut impl Sink) {
+        out.put(self);
     }
 }
 
 impl Word for str {
-    fn write(&self, out: &mut Vec<u8>) {
-        out.extend(self.as_bytes());
+    fn write(&self, out: &mut impl Sink) {
+        out.put(self.as_bytes());
     }
 }
 
 impl Word for bool {
-    fn write(&self, out: &mut Vec<u8>) {
-        out.push(b'0' + u8::from(*self));
+    fn write(&self, out: &mut impl Sink) {
+        out.put(&[b'0' + u8::from(*self)]);
     }
 }
 
 impl Word for () {
-    fn write(&self, _: &mut Vec<u8>) {}
+    fn write(&self, _: &mut impl Sink) {}
 }
 
 impl<T: Word + ?Sized> Word for &T {
-    fn write(&self, out: &mut Vec<u8>) {
+    fn write(&self, out: &mut impl Sink) {
         (**self).write(out);
     }
 }
 
 impl<T: Word> Word for Key<T> {
-    fn write(&self, out: &mut Vec<u8>) {
-        out.extend(PREFIX.as_bytes());
-        out.extend(self.0.as_bytes());
+    fn write(&self, out: &mut impl Sink) {
+        out.put(self.0.as_bytes());
         self.1.write(out);
     }
 }
 
 /// Two words as one.
 impl<A: Word, B: Word> Word for (A, B) {
-    fn write(&self, out: &mut Vec<u8>) {
+    fn write(&self, out: &mut impl Sink) {
         self.0.write(out);
         self.1.write(out);
     }
@@ -122,7 +210,7 @@ impl<A: Word, B: Word> Word for (A, B) {
 macro_rules! spell {
     ($($kind:ty),+ => |$it:ident, $out:ident| $write:expr) => {
         $(impl Word for $kind {
-            fn write(&self, $out: &mut Vec<u8>) {
+            fn write(&self, $out: &mut impl Sink) {
                 let $it = self;
                 $write;
             }
@@ -130,11 +218,18 @@ macro_rules! spell {
     };
 }
 
-spell!(u64, i64, usize => |it, out| out.extend(itoa::Buffer::new().format(*it).as_bytes()));
+spell!(u64, i64, usize => |it, out| out.put(itoa::Buffer::new().format(*it).as_bytes()));
 spell!(JobNumber, TicketKey, AttemptId => |it, out| { it.0 }.write(out));
-spell!(RouteId, UpstreamId, TenantId, Scope, NodeId => |it, out| write!(out, "{:x}", { it.0 }).expect("a vector takes any write"));
-spell!(Fingerprint => |it, out| out.extend(it.0));
-spell!(String => |it, out| out.extend(it.as_bytes()));
+spell!(RouteId, UpstreamId, TenantId, Scope, NodeId => |it, out| write_hex(it.0, out));
+spell!(Fingerprint => |it, out| out.put(&it.0));
+spell!(String => |it, out| out.put(it.as_bytes()));
+
+/// As `{:x}` spells it.
+fn write_hex(number: u64, out: &mut impl Sink) {
+    let digits: [u8; 16] =
+        std::array::from_fn(|at| b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15]);
+    out.put(&digits[(number | 1).leading_zeros() as usize / 4..]);
+}
 
 impl Display for NodeId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

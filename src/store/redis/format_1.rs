@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::connect::Commands;
+use super::connection::Commands;
 use super::history::StoredEntry;
 use super::record::Damaged;
 use crate::config::{RedirectBudget, Route};

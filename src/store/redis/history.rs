@@ -1,20 +1,19 @@
-//! History and counts, for operators.
+//! History, for operators.
 //!
 //! History is a sorted set of entries by job number. An entry is a MessagePack map, as in format 1.
 
-use std::collections::HashMap;
-
+use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
-use super::command::{Command, Key, PREFIX, command};
-use super::connect::Commands;
+use super::command::CommandList;
+use super::connection::Commands;
 use super::fault::Fault;
 use super::record::Job;
 use super::script::millis;
-use super::{Ledger, RedisStore, format_1};
-use crate::job::{FailureKind, JobNumber, JobState, Load, Tables, Time, Uncollected, WebhookState};
+use super::{Ledger, Partition, RedisStore, format_1};
+use crate::job::{FailureKind, JobNumber, JobState, Time, WebhookState};
 use crate::store::history::{Entry, Query};
-use crate::store::{Census, Down, Report};
+use crate::store::{Down, Report};
 
 /// Entries that one command reads, so that none holds Redis up.
 const READ_AT_ONCE: usize = 512;
@@ -113,15 +112,20 @@ pub fn ended(report: &Report) -> StoredEntry {
 }
 
 pub fn replace(
-    writes: &mut Vec<Command>,
+    writes: &mut CommandList,
     job: JobNumber,
     may_be_listed: bool,
     entry: Option<StoredEntry>,
 ) {
-    let key = Key("history", ());
-    writes.extend(may_be_listed.then(|| command!["ZREMRANGEBYSCORE", key, job, job]));
-    let packed = entry.map(|it| rmp_serde::to_vec_named(&it).expect("it is plain data"));
-    writes.extend(packed.map(|it| command!["ZADD", key, job, it[..]]));
+    writes.begin(3 + u32::from(entry.is_some()));
+    writes.push_word("HISTORY");
+    writes.push_word(&job);
+    writes.push_word(&may_be_listed);
+    if let Some(entry) = entry {
+        let mut packed = Vec::with_capacity(256);
+        rmp_serde::encode::write_named(&mut packed, &entry).expect("it is plain data");
+        writes.push_word(&packed[..]);
+    }
 }
 
 /// Reads the history under `prefix` until the query's page is full.
@@ -162,6 +166,13 @@ pub async fn search(commands: &Commands, prefix: &str, query: &Query) -> Result<
 impl RedisStore {
     /// History, and the jobs outside it that this node waits for or runs.
     pub async fn page(&self, query: &Query) -> Result<Vec<Entry>, Down> {
+        let pages = try_join_all(self.partitions.iter().map(|it| it.page(query))).await?;
+        Ok(query.merge(pages.concat(), Vec::new()))
+    }
+}
+
+impl Partition {
+    async fn page(&self, query: &Query) -> Result<Vec<Entry>, Down> {
         let (mut jobs, tickets) = self.in_hand().jobs_and_tickets();
         match query.filter.job {
             Some(job) => jobs = vec![job],
@@ -199,7 +210,9 @@ impl RedisStore {
         }
         let down = Down { is_in_doubt: false };
         let commands = self.commands.load_full().ok_or(down)?;
-        let listed = search(&commands, PREFIX, query).await.map_err(|_| down)?;
+        let listed = search(&commands, &self.prefix, query)
+            .await
+            .map_err(|_| down)?;
         Ok(query.merge(unfinished, listed))
     }
 
@@ -215,36 +228,5 @@ impl RedisStore {
             seen
         })
         .await
-    }
-
-    /// Adds what Redis has to the count of this node's own store.
-    pub async fn count(&self, census: &mut Census) -> Result<(), Down> {
-        let count = |ledger: &mut Ledger, _| {
-            let tables = &mut ledger.tables;
-            let config = tables.context.config.clone();
-            let routes = config.all_routes().map(|it| {
-                let load = tables.ask(command!["LOAD", it.id]);
-                (it.clone(), load, tables.queue_reason(&it.limits))
-            });
-            routes.collect::<Vec<_>>()
-        };
-        for (route, load, reason) in self.ask(count).await? {
-            let (queued, running) = load.split_once(' ').unwrap_or_default();
-            let [queued, running] = [queued, running].map(|it| it.parse().unwrap_or_default());
-            census.add(&route.name, Load { queued, running }, reason);
-        }
-        let mut read = redis::pipe();
-        read.hgetall(format!("{PREFIX}uncollected"))
-            .hgetall(format!("{PREFIX}expired"));
-        let (waiting, expired): (HashMap<String, i64>, HashMap<String, u64>) =
-            self.query(&read).await?;
-        for (family, waiting) in waiting {
-            let expired = expired.get(&family).copied().unwrap_or_default();
-            let waiting = waiting.max(0).unsigned_abs();
-            census
-                .uncollected
-                .insert(family, Uncollected { waiting, expired });
-        }
-        Ok(())
     }
 }

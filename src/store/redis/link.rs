@@ -1,42 +1,49 @@
-//! The one task that talks to Redis. It runs steps and sends them in batches, acts on those that are
-//! made, and joins again when the connection or the lease is lost.
+//! The one task that talks to Redis for a partition. It runs steps, sends them in batches, and acts on those
+//! that are made.
 //!
-//! Notifications are read only between batches. So a waiter is always listed before any notification
-//! that followed its step.
+//! Only one call is on its way at a time. So that Redis and the node can work at once, the next batch is run
+//! while that call is out, and sent before its reply is acted on. Once a step has failed, no more are run ahead
+//! until it has been tried again, so the steps on one job keep their order.
+//!
+//! A notification is read only once the calls before it have been acted on. So a waiter is always listed
+//! before any notification that followed its step.
 
 use std::collections::VecDeque;
+use std::mem::{swap, take};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use redis::{PushInfo, PushKind, Value};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, poll_immediate, ready};
 use tokio::time::{sleep, sleep_until};
 
 use super::commit::{self, Commit};
-use super::connect::{Connection, Dialer};
-use super::fault::{Fault, StoreError};
+use super::connection::Connection;
+use super::dialer::Dialer;
+use super::fault::Fault;
+use super::health::Trouble;
 use super::membership::Membership;
 use super::outbox::Pending;
 use super::script::{Header, Reply, millis, server_id};
-use super::transaction::{Knowledge, Transaction, Workspace};
-use super::{Context, Ledger, RedisStore, migration};
-use crate::job::{AttemptId, Interruption, JobNumber, Phase, Role, Tables, Time, Topic};
+use super::transaction::{Knowledge, Transaction, Workspace, empty};
+use super::{Context, Ledger, Partition};
+use crate::config::PartitionId;
+use crate::job::{Phase, Role, Time};
 use crate::store::step::{Backend, IfDown};
 use crate::store::{Down, Store};
 
 const LARGEST_BATCH: usize = 128;
-/// A node that makes this many jobs in one batch reserves numbers for the next ones ahead.
-const BUSY: usize = 4;
-/// Numbers that were reserved ahead are used within this time, so later jobs still have higher ones.
-const SPARE_NUMBERS_LAST: Duration = Duration::from_millis(10);
 /// How long a batch of nothing but steps that other nodes keep beating waits before its next try.
 const CONFLICT_PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Link {
     pub store: Store,
-    pub dialer: Dialer,
+    pub id: PartitionId,
+    pub dialer: Arc<Dialer>,
     pub membership: Membership,
-    pub workspace: Workspace,
+    /// Empty between runs.
+    pub ledger: Box<Ledger>,
     /// The number of the last call of the script, and of the last that is known to have written.
     pub serial: u64,
     pub heard: u64,
@@ -48,108 +55,60 @@ pub struct Link {
     pub unanswered: (Vec<Pending>, u64),
     /// The settings that Redis has for this node.
     pub announced: Option<Arc<Context>>,
-    /// When the spare numbers were reserved, and how many new jobs the last batch had.
-    spare_since: Instant,
-    new_jobs: usize,
-    is_full: bool,
+    /// How many runs of steps there have been. Each names the state that it leaves by this.
+    runs: u64,
 }
 
-/// Joins the other nodes, and keeps in touch with Redis from then on.
-pub async fn join(store: &Store) -> Result<(), StoreError> {
-    let redis = redis_of(store);
-    let mut link = Link {
-        store: store.clone(),
-        dialer: Dialer::new(&redis.settings)?,
-        membership: Membership::new(),
-        workspace: Workspace::default(),
-        serial: 0,
-        heard: 0,
-        retries: Vec::new(),
-        chores: VecDeque::new(),
-        unanswered: (Vec::new(), 0),
-        announced: None,
-        spare_since: Instant::now(),
-        new_jobs: 0,
-        is_full: false,
-    };
-    let connection = link.join(false).await.map_err(|it| link.dialer.blame(it))?;
-    let (dialer, is_migrating) = (
-        Dialer::new(&redis.settings)?,
-        link.membership.is_migrating.clone(),
-    );
-    redis.outbox.set_up(true);
-    let linked = tokio::spawn(link.run(connection));
-    tokio::spawn(async {
-        // Without this task every request would hang. A crash lets the other nodes take over.
-        if linked.await.is_err_and(|it| it.is_panic()) {
-            std::process::abort();
-        }
-    });
-    if is_migrating.load(Ordering::Relaxed) {
-        migration::run(store, redis)
-            .await
-            .map_err(|it| dialer.blame(it))?;
-        is_migrating.store(false, Ordering::Relaxed);
-        redis.tend_soon();
-    }
-    tracing::info!(node = %redis.node, "joined {}", redis.settings.url);
-    Ok(())
-}
-
-pub fn redis_of(store: &Store) -> &RedisStore {
-    let redis = store.redis_for(Backend::Redis);
-    redis.expect("only a store on Redis has a link")
+/// A call of the script that is on its way.
+struct Call {
+    header: Header,
+    context: Arc<Context>,
+    steps: Vec<Pending>,
+    sent: Instant,
+    reply: BoxFuture<'static, Result<Reply, Fault>>,
 }
 
 impl Link {
-    async fn run(mut self, mut connection: Connection) {
-        let store = self.store.clone();
-        let redis = redis_of(&store);
-        loop {
-            let fault = self.serve(&mut connection).await;
-            drop(connection);
-            self.put_back_retries();
-            if redis.is_resigning.load(Ordering::Relaxed) {
-                redis.outbox.set_up(false);
-                return;
-            }
-            let cause = self.dialer.describe(&fault);
-            tracing::warn!(cause, "joining the store again");
-            connection = self.rejoin(redis).await;
+    pub fn new(store: &Store, id: PartitionId, dialer: Arc<Dialer>) -> Link {
+        let tables = Transaction::new(store.partition(id).context.load_full(), store.redis().node);
+        Link {
+            store: store.clone(),
+            id,
+            dialer,
+            membership: Membership::new(),
+            ledger: Ledger::new(tables, Role::Node { has_peers: false }).into(),
+            serial: 0,
+            heard: 0,
+            retries: Vec::new(),
+            chores: VecDeque::new(),
+            unanswered: (Vec::new(), 0),
+            announced: None,
+            runs: 0,
         }
     }
 
-    async fn rejoin(&mut self, redis: &RedisStore) -> Connection {
-        loop {
-            let pause = sleep(redis.retry_interval());
-            match self.join(true).await {
-                Ok(connection) => {
-                    if redis.outbox.set_up(true) {
-                        tracing::info!("the store is back");
-                    }
-                    // Notifications may have been lost.
-                    self.store.wake_all();
-                    return connection;
-                }
-                Err(fault) => {
-                    self.put_back_retries();
-                    redis.commands.store(None);
-                    self.membership.has_missed_writes = true;
-                    if redis.outbox.set_up(false) {
-                        tracing::error!(cause = self.dialer.describe(&fault), "the store is down");
-                    }
-                    let unanswered = self.unanswered.0.iter_mut();
-                    unanswered
-                        .filter(|it| it.if_down != IfDown::Wait)
-                        .for_each(fail_in_doubt);
-                }
-            }
-            pause.await;
+    pub fn partition(&self) -> &Partition {
+        self.store.partition(self.id)
+    }
+
+    pub fn workspace(&mut self) -> &mut Workspace {
+        &mut self.ledger.tables.workspace
+    }
+
+    /// For the log, on a cluster.
+    pub fn hash_slot(&self) -> Option<u16> {
+        (self.partition().count > 1).then(|| self.id.hash_slot())
+    }
+
+    /// A node has one clock, so it follows another shard's only while the first partition is down.
+    pub fn follow_clock(&self, time: Time, sent: Instant) {
+        if self.id == PartitionId::FIRST || !self.store.partition(PartitionId::FIRST).is_up() {
+            self.store.0.clock.follow(time, sent);
         }
     }
 
     /// Returns when the connection is of no more use.
-    async fn serve(&mut self, connection: &mut Connection) -> Fault {
+    pub async fn serve(&mut self, connection: &mut Connection) -> Fault {
         loop {
             if let Err(fault) = self.serve_once(connection).await {
                 return fault;
@@ -159,11 +118,11 @@ impl Link {
 
     async fn serve_once(&mut self, connection: &mut Connection) -> Result<(), Fault> {
         let store = self.store.clone();
-        let outbox = &redis_of(&store).outbox;
+        let outbox = &store.partition(self.id).outbox;
         while let Ok(push) = connection.notifications.try_recv() {
             self.read_push(Some(push))?;
         }
-        let mut batch = std::mem::take(&mut self.retries);
+        let mut batch = take(&mut self.retries);
         outbox.take(LARGEST_BATCH, &mut batch);
         let tend = self.tending();
         batch.extend(self.chores.drain(..self.chores.len().min(LARGEST_BATCH)));
@@ -181,129 +140,202 @@ impl Link {
             tend,
             ..Header::default()
         };
-        let reply = self.exchange(connection, header, batch).await?;
-        reply.tended.map_or(Ok(()), |it| self.take_in_tended(it))
+        self.run_steps(&mut batch);
+        let mut call = self.send(connection, header, batch).await;
+        let mut outcome = Ok(());
+        loop {
+            let may_run_ahead = outcome.is_ok() && call.header.tend.is_none();
+            let (reply, next) = self.run_ahead_of(&mut call, may_run_ahead).await;
+            let mut reply = match reply {
+                Ok(reply) if !next.is_empty() => reply,
+                reply => {
+                    let reply = self.conclude(connection, call, reply).await;
+                    self.retries.extend(next);
+                    return (reply?.tended.map_or(Ok(()), |it| self.take_in_tended(it)))
+                        .and(outcome);
+                }
+            };
+            self.note_reply(&call, &reply);
+            let pushes = Vec::from_iter(std::iter::from_fn(|| {
+                connection.notifications.try_recv().ok()
+            }));
+            let next = self.send(connection, Header::default(), next).await;
+            // The connection's own task writes the call to the socket.
+            tokio::task::yield_now().await;
+            let answered = std::mem::replace(&mut call, next);
+            self.take_in(&mut reply, answered.steps, answered.header.serial);
+            outcome = outcome.and(
+                pushes
+                    .into_iter()
+                    .try_for_each(|it| self.read_push(Some(it))),
+            );
+        }
+    }
+
+    /// Waits for a call's reply, and returns it with the steps that have arrived and been run meanwhile.
+    async fn run_ahead_of(
+        &mut self,
+        call: &mut Call,
+        is_allowed: bool,
+    ) -> (Result<Reply, Fault>, Vec<Pending>) {
+        let (store, mut next) = (self.store.clone(), Vec::new());
+        let outbox = &store.partition(self.id).outbox;
+        let mut is_allowed = is_allowed && self.retries.is_empty() && self.chores.is_empty();
+        loop {
+            if is_allowed {
+                let count = next.len();
+                outbox.take(LARGEST_BATCH - count, &mut next);
+                // A step that follows a wish for tending must not be sent before it.
+                match self.is_tending_due() {
+                    true => outbox.put_back(next.drain(count..)),
+                    false => self.run_steps(&mut next[count..]),
+                }
+                is_allowed = next.len() < LARGEST_BATCH && !self.is_tending_due();
+            }
+            tokio::select! {
+                biased;
+                reply = &mut call.reply => return (reply, next),
+                () = outbox.pushed(), if is_allowed => {}
+            }
+        }
     }
 
     /// Runs `steps`, calls the script with them, and acts on those that are made. The others are left
     /// in `retries`, or in `unanswered` if there is no reply.
     pub async fn exchange(
         &mut self,
-        connection: &mut Connection,
-        mut header: Header,
+        connection: &Connection,
+        header: Header,
         mut steps: Vec<Pending>,
     ) -> Result<Reply, Fault> {
-        let store = self.store.clone();
-        let (redis, now) = (redis_of(&store), store.now());
-        let context = redis.context.load_full();
+        self.run_steps(&mut steps);
+        let mut call = self.send(connection, header, steps).await;
+        let reply = (&mut call.reply).await;
+        self.conclude(connection, call, reply).await
+    }
+
+    /// Does not wait for the reply.
+    async fn send(
+        &mut self,
+        connection: &Connection,
+        mut header: Header,
+        steps: Vec<Pending>,
+    ) -> Call {
         self.serial += 1;
-        self.plan_numbers(&mut header);
-        for (index, step) in steps.iter_mut().enumerate() {
-            self.run_step(
-                step,
-                &context,
-                format!("{}.{}.{index}", redis.node, self.serial),
-                now,
-            );
-        }
-        let is_draining = store.phase() > Phase::Serving;
-        (header.node, header.now) = (redis.node.to_string(), millis(now));
+        header.spare_numbers = self.ledger.tables.workspace.spare.wanted();
+        let (store, redis, partition) = (&self.store, self.store.redis(), self.partition());
+        let context = partition.context.load_full();
+        (header.node, header.now) = (redis.node.to_string(), millis(store.now()));
         (header.serial, header.heard) = (self.serial, self.heard);
-        header.takes_no_work = is_draining || self.membership.is_migrating.load(Ordering::Relaxed);
+        header.is_draining = store.phase() > Phase::Serving;
+        header.takes_no_work = header.is_draining || partition.is_migrating();
+        header.partition = (self.id.0, partition.count);
+        header.last_job = redis.last_job.load(Ordering::Relaxed);
         header.settings = self.changed_settings(&context);
 
-        let needs_room = |step: &Pending| step.if_down == IfDown::FailIfFull;
-        let may_overfill = !steps.iter().any(needs_room);
         let (sent, transactions) = (Instant::now(), steps.iter().map(|it| &*it.commit.packed));
-        let call = connection.script_call(&header, transactions, may_overfill);
-        let mut reply = match connection.send(call).await {
-            Ok(reply) => reply,
-            Err(Fault::Full) if !may_overfill => {
-                self.note_fullness(true);
-                self.workspace.cache.clear();
-                let refused = steps.extract_if(.., |it| needs_room(it));
-                refused.for_each(|mut it| it.work.fail(Down { is_in_doubt: false }));
-                return Box::pin(self.exchange(connection, header, steps)).await;
-            }
-            Err(fault) => return Err(self.keep_unanswered(steps, fault)),
-        };
-        if !may_overfill {
-            self.note_fullness(false);
+        let may_overfill = !steps.iter().any(needs_room);
+        let call = connection.script_call(&partition.prefix, &header, transactions, may_overfill);
+        let mut reply = connection.send(call, redis.settings.replicas).boxed();
+        if let Some(early) = poll_immediate(&mut reply).await {
+            reply = ready(early).boxed();
         }
-        store.0.clock.follow(reply.time, sent);
-        redis
-            .is_known_to_drain
-            .store(is_draining, Ordering::Relaxed);
-        self.announced = Some(context);
+        Call {
+            header,
+            context,
+            steps,
+            sent,
+            reply,
+        }
+    }
+
+    async fn conclude(
+        &mut self,
+        connection: &Connection,
+        mut call: Call,
+        reply: Result<Reply, Fault>,
+    ) -> Result<Reply, Fault> {
+        match reply {
+            Ok(mut reply) => {
+                self.note_reply(&call, &reply);
+                self.take_in(&mut reply, call.steps, call.header.serial);
+                Ok(reply)
+            }
+            Err(Fault::Full) if call.steps.iter().any(needs_room) => {
+                let health = &self.store.redis().health;
+                (health.lock()).note_down(self.id, Trouble::Full, Fault::Full.to_string());
+                self.workspace().cache.clear();
+                let refused = call.steps.extract_if(.., |it| needs_room(it));
+                refused.for_each(|mut it| it.work.fail(Down { is_in_doubt: false }));
+                Box::pin(self.exchange(connection, call.header, call.steps)).await
+            }
+            Err(fault) => Err(self.keep_unanswered(call.steps, fault)),
+        }
+    }
+
+    /// Takes from a reply what the next call must know.
+    fn note_reply(&mut self, call: &Call, reply: &Reply) {
+        let (redis, partition) = (self.store.redis(), self.store.partition(self.id));
+        if call.steps.iter().any(needs_room) {
+            redis.health.lock().note_up(self.id, Trouble::Full);
+        }
+        reply.time.inspect(|it| self.follow_clock(*it, call.sent));
+        redis.last_job.fetch_max(reply.last_job, Ordering::Relaxed);
+        (partition.is_known_to_drain).store(call.header.is_draining, Ordering::Relaxed);
+        self.announced = Some(call.context.clone());
         if let Some(tended) = &reply.tended {
             self.note_peers(tended.has_peers);
         }
-        if header.join.is_none() {
+        if call.header.join.is_none() {
             self.heard = reply.heard;
         }
-        self.take_in(&mut reply, steps, header.spare_numbers);
-        Ok(reply)
-    }
-
-    fn run_step(&mut self, step: &mut Pending, context: &Arc<Context>, version: String, now: Time) {
-        let redis = redis_of(&self.store);
-        let (workspace, knowledge) = (
-            std::mem::take(&mut self.workspace),
-            std::mem::take(&mut step.knowledge),
-        );
-        let node = step.on_behalf_of.unwrap_or(redis.node);
-        let tables = Transaction::new(context.clone(), workspace, knowledge, node);
-        let has_peers = redis.has_peers.load(Ordering::Relaxed);
-        let mut ledger = Ledger::new(tables, Role::Node { has_peers });
-        ledger.phase = self.store.phase();
-        step.work.run(&mut ledger, now);
-        self.new_jobs += ledger.tables.numbers_used[0];
-        step.commit = commit::prepare(&mut ledger, redis.node, version, step.swept, now);
-        (self.workspace, step.knowledge) = (ledger.tables.workspace, ledger.tables.knowledge);
-    }
-
-    fn plan_numbers(&mut self, header: &mut Header) {
-        let Workspace {
-            spare_jobs,
-            spare_tickets,
-            ..
-        } = &mut self.workspace;
-        let age = self.spare_since.elapsed();
-        if age > SPARE_NUMBERS_LAST {
-            spare_jobs.clear();
-            spare_tickets.clear();
+        if let Some(first) = reply.spare {
+            self.ledger
+                .tables
+                .workspace
+                .spare
+                .replace(first, partition.count);
         }
-        let new_jobs = std::mem::take(&mut self.new_jobs);
-        let is_short = spare_jobs.len().min(spare_tickets.len()) < LARGEST_BATCH
-            || age > SPARE_NUMBERS_LAST / 2;
-        header.spare_numbers = if new_jobs >= BUSY && is_short {
-            2 * LARGEST_BATCH as u64
-        } else {
-            0
-        };
     }
 
-    fn take_in(&mut self, reply: &mut Reply, steps: Vec<Pending>, spare_numbers: u64) {
-        if let Some((job, ticket)) = reply.spare {
-            self.workspace.spare_jobs = (job..job + spare_numbers).collect();
-            self.workspace.spare_tickets = (ticket..ticket + spare_numbers).collect();
-            self.spare_since = Instant::now();
+    fn run_steps(&mut self, steps: &mut [Pending]) {
+        let (me, partition) = (self.store.redis().node, self.store.partition(self.id));
+        let (ledger, now) = (&mut *self.ledger, self.store.now());
+        let has_peers = partition.has_peers.load(Ordering::Relaxed);
+        (ledger.role, ledger.phase) = (Role::Node { has_peers }, self.store.phase());
+        ledger.tables.context = partition.context.load_full();
+        ledger.tables.workspace.spare.clear_if_old();
+        for step in steps {
+            ledger.tables.node = step.on_behalf_of.unwrap_or(me);
+            swap(&mut ledger.tables.knowledge, &mut step.knowledge);
+            step.work.run(ledger, now);
+            ledger.tables.workspace.spare.new_jobs += ledger.tables.numbers_used[0];
+            self.runs += 1;
+            step.commit =
+                commit::prepare(ledger, me, format!("{me}.{:x}", self.runs), step.swept, now);
+            swap(&mut ledger.tables.knowledge, &mut step.knowledge);
+            empty(&mut ledger.jobs);
+            empty(&mut ledger.tickets);
+            ledger.tables.reset();
         }
-        self.workspace.cache.clear_if_full();
+    }
+
+    fn take_in(&mut self, reply: &mut Reply, steps: Vec<Pending>, serial: u64) {
+        self.workspace().cache.clear_if_full();
         for (attempt, server) in &reply.servers {
-            (redis_of(&self.store).in_hand()).note_server(*attempt, server_id(server));
+            (self.partition().in_hand()).note_server(*attempt, server_id(server));
         }
-        let mut answers = std::mem::take(&mut reply.answers).into_iter();
+        let mut answers = take(&mut reply.answers).into_iter();
         for (mut step, verdict) in steps.into_iter().zip(reply.verdicts.bytes()) {
             if verdict == b'1' {
-                self.complete(step, self.serial);
+                self.complete(step, serial);
             } else {
                 self.learn(&mut step, answers.next().unwrap_or_default());
                 self.retries.push(step);
             }
         }
         for job in reply.jobs.drain(..) {
-            self.workspace.cache.take_in(job);
+            self.workspace().cache.take_in(job);
         }
         for &(attempt, job) in &reply.grants {
             self.accept_grant(attempt, job);
@@ -315,15 +347,15 @@ impl Link {
 
     /// Notes why a transaction was not made, for its step's next run.
     fn learn(&mut self, step: &mut Pending, answers: Vec<String>) {
-        let (commit, knowledge) = (std::mem::take(&mut step.commit), &mut step.knowledge);
+        let (commit, knowledge) = (take(&mut step.commit), &mut step.knowledge);
         commit
             .written
             .iter()
-            .for_each(|it| self.workspace.cache.forget(*it));
+            .for_each(|it| self.workspace().cache.forget(*it));
         knowledge.conflicts += u32::from(commit.has_writes);
-        for (read, answer) in commit.reads.into_iter().zip(answers) {
+        for ((read, _), answer) in commit.reads.into_iter().zip(answers) {
             match read.is_named("RESERVE") {
-                true => knowledge.add_numbers(&answer),
+                true => knowledge.add_numbers(&answer, self.partition().count),
                 false => drop(knowledge.answers.insert(read, answer)),
             }
         }
@@ -331,22 +363,22 @@ impl Link {
             && let Some(answer) = knowledge.answers.get(&read)
         {
             match answer == "1" {
-                true => self.workspace.saturated.remove(&route),
-                false => self.workspace.saturated.insert(route),
+                true => self.workspace().saturated.remove(&route),
+                false => self.workspace().saturated.insert(route),
             };
         }
     }
 
     /// Acts on a step whose transaction was made in the call `serial`.
     pub fn complete(&mut self, mut step: Pending, serial: u64) {
-        let (store, commit) = (self.store.clone(), std::mem::take(&mut step.commit));
+        let (store, commit) = (self.store.clone(), take(&mut step.commit));
         if commit.lacks_body {
             return step.work.fail(Down { is_in_doubt: false });
         }
         let Commit { effects, .. } = commit;
-        let redis = redis_of(&store);
+        let partition = store.partition(self.id);
         {
-            let mut in_hand = redis.in_hand();
+            let mut in_hand = partition.in_hand();
             commit
                 .taken
                 .iter()
@@ -357,7 +389,7 @@ impl Link {
                 .into_iter()
                 .for_each(|it| in_hand.note_running(it));
         }
-        let cache = &mut self.workspace.cache;
+        let cache = &mut self.workspace().cache;
         commit
             .ids
             .iter()
@@ -374,40 +406,25 @@ impl Link {
         commit
             .freed
             .iter()
-            .for_each(|it| redis.in_hand().free_slot(*it));
+            .for_each(|it| partition.in_hand().free_slot(*it));
         if let Some((wakers, effects)) = effects {
-            store.act_on(Backend::Redis, effects, wakers);
+            store.act_on(Backend::Redis(self.id), effects, wakers);
         }
-    }
-
-    fn accept_grant(&mut self, attempt: AttemptId, job: JobNumber) {
-        redis_of(&self.store).in_hand().take_slot(attempt, job);
-        self.retries
-            .push(Pending::own(IfDown::Wait, move |ledger, now| {
-                let route = ledger
-                    .rules()
-                    .has_job(job)
-                    .then(|| ledger.jobs[&job].claim.route);
-                // The node may have begun to stop, or have lost the route, since the slot was granted.
-                match ledger.phase == Phase::Serving
-                    && route.is_none_or(|it| ledger.tables.limits(it).is_some())
-                {
-                    true => ledger.rules().start(attempt, job, now),
-                    false => ledger
-                        .rules()
-                        .take_back(attempt, job, Interruption::Unsent, now),
-                }
-            }));
     }
 
     /// Keeps the steps of a call that gave no reply, until the next join shows what came of them.
     fn keep_unanswered(&mut self, mut steps: Vec<Pending>, fault: Fault) -> Fault {
-        self.workspace.cache.clear();
+        self.workspace().cache.clear();
         for step in &mut steps {
             step.breaks = step.breaks.saturating_add(1);
         }
         match fault {
-            Fault::Io(_) | Fault::TimedOut | Fault::Closed | Fault::Redis(_)
+            Fault::Io(_)
+            | Fault::TimedOut
+            | Fault::Closed
+            | Fault::Redis(_)
+            | Fault::TooFewReplicas(_)
+            | Fault::Unconfirmed(_)
                 if !steps.is_empty() =>
             {
                 self.unanswered = (steps, self.serial);
@@ -420,64 +437,22 @@ impl Link {
     }
 
     /// What the steps have learnt may not hold on the next connection.
-    fn put_back_retries(&mut self) {
+    pub fn put_back_retries(&mut self) {
         self.chores.clear();
-        let (workspace, outbox) = (&mut self.workspace, &redis_of(&self.store).outbox);
-        workspace.spare_jobs.clear();
-        workspace.spare_tickets.clear();
+        let (workspace, outbox) = (
+            &mut self.ledger.tables.workspace,
+            &self.store.partition(self.id).outbox,
+        );
+        workspace.spare.clear();
         self.retries
             .iter_mut()
             .for_each(|it| it.knowledge = Knowledge::default());
         outbox.put_back(self.retries.drain(..));
     }
+}
 
-    fn note_fullness(&mut self, is_full: bool) {
-        match (std::mem::replace(&mut self.is_full, is_full), is_full) {
-            (false, true) => tracing::error!(cause = %Fault::Full, "the store is down"),
-            (true, false) => tracing::info!("the store is back"),
-            _ => {}
-        }
-    }
-
-    fn read_push(&mut self, push: Option<PushInfo>) -> Result<(), Fault> {
-        let push = push.filter(|it| it.kind != PushKind::Disconnection);
-        if let [_, Value::BulkString(message)] = &*push.ok_or(Fault::Closed)?.data {
-            self.read_notification(message);
-        }
-        Ok(())
-    }
-
-    fn read_notification(&mut self, message: &[u8]) -> Option<()> {
-        let (store, mut parts) = (self.store.clone(), message.splitn(2, |it| *it == b' '));
-        let wakers = match (parts.next()?, parts.next()) {
-            (b"woken", Some(packed)) => {
-                let (topics, aborted): (Vec<Topic>, Vec<AttemptId>) =
-                    rmp_serde::from_slice(packed).ok()?;
-                aborted
-                    .into_iter()
-                    .for_each(|it| redis_of(&store).in_hand().abort(it));
-                store.0.waiters.lock().take(&topics)
-            }
-            (b"moved", _) => {
-                store.wake_queue_watchers();
-                return None;
-            }
-            (b"granted", Some(slot)) => {
-                let mut words = str::from_utf8(slot).ok()?.split(' ');
-                let mut number = || words.next()?.parse().ok();
-                let (attempt, job) = (AttemptId(number()?), JobNumber(number()?));
-                (redis_of(&store).in_hand()).note_server(attempt, server_id(words.next()?));
-                self.accept_grant(attempt, job);
-                return None;
-            }
-            _ => {
-                redis_of(&store).tend_soon();
-                return None;
-            }
-        };
-        wakers.into_iter().for_each(std::task::Waker::wake);
-        Some(())
-    }
+fn needs_room(step: &Pending) -> bool {
+    step.if_down == IfDown::FailIfFull
 }
 
 pub fn fail_in_doubt(step: &mut Pending) {

@@ -7,22 +7,23 @@
 use std::collections::VecDeque;
 use std::hash::Hasher;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use siphasher::sip::SipHasher13;
 
 use super::command::{Key, command};
-use super::connect::Connection;
+use super::connection::Connection;
 use super::fault::Fault;
 use super::in_hand::LastSeen;
-use super::link::{Link, fail_in_doubt, redis_of};
+use super::link::{Link, fail_in_doubt};
 use super::outbox::Pending;
 use super::script::{
     Header, Holdings, Joined, Joining, RouteSettings, Settings, Tended, Tending, millis,
 };
+use super::server::Server;
 use super::{Context, Ledger, NodeId};
-use crate::config::{ConcurrencyScope, Route};
+use crate::config::{ConcurrencyScope, PartitionId, Route};
 use crate::job::{
     AttemptId, Claim, Interruption, Item, JobNumber, Join, Phase, RouteLimits, TicketKey, Time,
 };
@@ -36,8 +37,7 @@ const SHORTEST_TEND_INTERVAL: Duration = Duration::from_millis(20);
 pub struct Membership {
     pub next_tend: Instant,
     last_tend: Instant,
-    /// The node takes no work until the data of format 1 has been moved.
-    pub is_migrating: Arc<AtomicBool>,
+    pub has_joined: bool,
     /// The store has been down, so a write may have gone upstream that Redis was not told of.
     pub has_missed_writes: bool,
     /// Which server was last joined.
@@ -81,7 +81,7 @@ impl Membership {
         Membership {
             next_tend: Instant::now(),
             last_tend: Instant::now(),
-            is_migrating: Arc::default(),
+            has_joined: false,
             has_missed_writes: false,
             server: None,
             starts: VecDeque::new(),
@@ -103,65 +103,75 @@ impl Membership {
 
 impl Link {
     /// Opens a connection, and squares what Redis knows of this node with what the node has in hand.
-    pub async fn join(&mut self, was_cut_off: bool) -> Result<Connection, Fault> {
+    pub async fn join(&mut self) -> Result<Connection, Fault> {
         let store = self.store.clone();
-        let redis = redis_of(&store);
-        let mut connection = self
-            .dialer
-            .dial_for_node(redis.node, &store.0.clock)
-            .await?;
-        let server = connection.commands.server().await;
-        server.check_eviction()?;
-        let membership = &self.membership;
+        let (redis, partition) = (store.redis(), store.partition(self.id));
+        let (mut connection, server) = self.dialer.dial(self.id).await?;
+        server.check_fitness(&redis.settings)?;
+        let (time, sent) = connection.prepare(&partition.prefix, redis.node).await?;
+        self.follow_clock(time, sent);
+        let (membership, is_durable) = (&self.membership, server.is_durable(&redis.settings));
         let joining = Joining {
             lease: millis(Time(0) + redis.settings.lease),
             counts_alone: redis.settings.concurrency_scope == ConcurrencyScope::Node,
-            was_cut_off,
+            was_cut_off: membership.has_joined,
             has_missed_writes: membership.has_missed_writes,
             server: server.id(),
+            last_server: membership.server,
             has_log: server.has_log(),
-            is_durable: server.is_durable(),
+            is_durable,
             forgotten_through: membership.forgotten_through,
             last_join: membership.last_join,
         };
-        let is_intact =
-            server.is_durable() || (server.id().is_some() && server.id() == membership.server);
+        let is_intact = is_durable || (server.id().is_some() && server.id() == membership.server);
         self.announced = None;
-        self.workspace.cache.clear();
+        self.workspace().cache.clear();
         let header = Header {
             join: Some(joining),
             ..Header::default()
         };
-        let joined = self
-            .exchange(&mut connection, header, Vec::new())
-            .await?
-            .joined;
+        let joined = self.exchange(&connection, header, Vec::new()).await?.joined;
         let joined = joined.ok_or(Fault::Script("its reply has the wrong shape".into()))?;
 
         let is_behind = joined.applied < self.heard;
         if is_behind {
+            redis.health.lock().counts.losses += 1;
             tracing::error!(
+                hash_slot = self.hash_slot(),
                 "the store has lost its latest data; this node restores what it has in hand"
             );
             let lost_after = &mut self.membership.lost_after;
             *lost_after = Some(lost_after.map_or(joined.applied, |it| it.min(joined.applied)));
         }
         self.heard = joined.applied;
-        self.membership
-            .is_migrating
-            .fetch_or(joined.needs_migration && !was_cut_off, Ordering::Relaxed);
+        let must_migrate = joined.needs_migration && !self.membership.has_joined;
+        (partition.is_migrating).fetch_or(must_migrate, Ordering::Relaxed);
         self.settle_unanswered(&joined, is_intact && !is_behind);
-        self.repair(&mut connection, joined.holdings).await?;
+        self.repair(&connection, joined.holdings).await?;
 
-        if let Some(risk) = server.risk().filter(|_| !was_cut_off) {
-            tracing::warn!("the store cannot keep every promise: {risk}");
-        }
-        (self.membership.server, self.membership.has_missed_writes) = (server.id(), false);
-        redis
-            .commands
-            .store(Some(connection.commands.clone().into()));
-        redis.tend_soon();
+        self.report_join(&connection, &server);
+        let membership = &mut self.membership;
+        (membership.server, membership.has_joined) = (server.id(), true);
+        membership.has_missed_writes = false;
+        (partition.commands).store(Some(connection.commands.clone().into()));
+        partition.tend_soon();
+        self.dialer.watch(&mut connection);
         Ok(connection)
+    }
+
+    fn report_join(&self, connection: &Connection, server: &Server) {
+        let (redis, membership) = (self.store.redis(), &self.membership);
+        let (mut health, primary) = (redis.health.lock(), &connection.address);
+        server
+            .risks(&redis.settings)
+            .for_each(|it| health.note_risk(it));
+        if !membership.has_joined && self.id == PartitionId::FIRST {
+            tracing::info!(node = %redis.node, "joined {}", redis.settings.url);
+        } else if membership.has_joined && server.id() != membership.server {
+            health.counts.failovers += 1;
+            let hash_slot = self.hash_slot();
+            tracing::info!(%primary, hash_slot, "the store has a new primary, or has restarted");
+        }
     }
 
     /// Finds out what came of the call whose reply was lost. Unless Redis `is_intact`, that it has no
@@ -187,26 +197,26 @@ impl Link {
             step.knowledge = Default::default();
             again.extend((!step.work.has_failed()).then_some(step));
         }
-        redis_of(&self.store).outbox.put_back(again.into_iter());
+        self.partition().outbox.put_back(again.into_iter());
     }
 
     /// These steps come before any other, which would find the store as it should not be.
     async fn repair(
         &mut self,
-        connection: &mut Connection,
+        connection: &Connection,
         mut holdings: Holdings,
     ) -> Result<(), Fault> {
         let store = self.store.clone();
-        let redis = redis_of(&store);
-        let running = redis.in_hand().running();
+        let partition = store.partition(self.id);
+        let running = partition.in_hand().running();
         holdings
             .slots
-            .retain(|(attempt, _)| !redis.in_hand().has_slot(*attempt));
+            .retain(|(attempt, _)| !partition.in_hand().has_slot(*attempt));
         let lost_after = self.membership.lost_after;
         // Without a loss, a step that ends each such visit is still to come.
         holdings
             .visits
-            .retain(|it| lost_after.is_some() && !redis.in_hand().is_visited(*it));
+            .retain(|it| lost_after.is_some() && !partition.in_hand().is_visited(*it));
         let how = lost_after.map_or(Interruption::Crashed, |_| Interruption::Forgotten);
         if let Some(applied) = lost_after {
             let calls = running.iter().cloned().map(readopt).collect();
@@ -220,7 +230,8 @@ impl Link {
                 ledger.rules().review_attempt(it.attempt);
             })
         };
-        let steps = take_back(holdings, redis.node, how).chain(running.into_iter().map(review));
+        let steps =
+            take_back(holdings, store.redis().node, how).chain(running.into_iter().map(review));
         self.make_all(connection, steps.collect()).await?;
         self.membership.lost_after = None;
         Ok(())
@@ -228,7 +239,7 @@ impl Link {
 
     async fn make_all(
         &mut self,
-        connection: &mut Connection,
+        connection: &Connection,
         mut steps: VecDeque<Pending>,
     ) -> Result<(), Fault> {
         while !steps.is_empty() || !self.retries.is_empty() {
@@ -271,22 +282,28 @@ impl Link {
         membership.next_tend = membership.next_tend.min(due);
     }
 
+    pub fn is_tending_due(&self) -> bool {
+        self.partition().outbox.wants_tending() || self.membership.next_tend <= Instant::now()
+    }
+
     /// The request to tend the store, if it is time for that.
     pub fn tending(&mut self) -> Option<Tending> {
-        let (redis, now) = (redis_of(&self.store), Instant::now());
+        let (partition, now) = (self.store.partition(self.id), Instant::now());
         let membership = &mut self.membership;
-        if !redis.outbox.take_wish_for_tending() && now < membership.next_tend {
+        if !partition.outbox.take_wish_for_tending() && now < membership.next_tend {
             return None;
         }
-        (membership.last_tend, membership.next_tend) = (now, now + redis.settings.lease / 4);
-        self.workspace.cache.forget_old_streams(self.store.now());
-        self.workspace.saturated.clear();
-        let context = redis.context.load();
+        let interval = self.store.redis().settings.lease / 4;
+        (membership.last_tend, membership.next_tend) = (now, now + interval);
+        let workspace = &mut self.ledger.tables.workspace;
+        workspace.cache.forget_old_streams(self.store.now());
+        workspace.saturated.clear();
+        workspace.timed.clear();
+        let context = partition.context.load();
         let retention = context.config.storage.history.unwrap_or_default();
         Some(Tending {
-            takes_chores: self.chores.is_empty()
-                && !membership.is_migrating.load(Ordering::Relaxed),
-            is_resigning: redis.is_resigning.load(Ordering::Relaxed),
+            takes_chores: self.chores.is_empty() && !partition.is_migrating(),
+            is_resigning: partition.is_resigning.load(Ordering::Relaxed),
             finished_uploads: context.bodies.tidy(),
             history_length: MOST_KEPT,
             history_retention: millis(Time(0) + retention),
@@ -294,7 +311,8 @@ impl Link {
     }
 
     pub fn note_peers(&self, has_peers: bool) {
-        let had_peers = redis_of(&self.store)
+        let had_peers = self
+            .partition()
             .has_peers
             .swap(has_peers, Ordering::Relaxed);
         // A client that waits for another node's call may have to be sent on now.
@@ -306,7 +324,9 @@ impl Link {
     /// An error means that this node has resigned.
     pub fn take_in_tended(&mut self, tended: Tended) -> Result<(), Fault> {
         self.membership.last_join = tended.last_join;
-        self.store.copy_pauses(tended.paused);
+        if self.id == PartitionId::FIRST {
+            self.store.copy_pauses(tended.paused);
+        }
         if !self.chores.is_empty() {
             self.tend_by(Time(0));
         }
@@ -316,10 +336,12 @@ impl Link {
             return Ok(());
         };
         let node = NodeId(u64::from_str_radix(&holdings.node, 16).unwrap_or_default());
-        let is_me = node == redis_of(&self.store).node;
+        let is_me = node == self.store.redis().node;
         match holdings.slots.is_empty() && holdings.visits.is_empty() {
             true if is_me => return Err(Fault::Closed),
-            true => tracing::warn!(%node, "a node's lease has lapsed, and its jobs are recovered"),
+            true => {
+                tracing::warn!(%node, hash_slot = self.hash_slot(), "a node's lease has lapsed, and its jobs are recovered")
+            }
             false => {
                 let how = match is_me {
                     true => Interruption::HandedBack,

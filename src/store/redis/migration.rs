@@ -6,33 +6,36 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 
 use super::bodies::PIECE;
 use super::command::command;
-use super::connect::Commands;
+use super::connection::Commands;
 use super::fault::Fault;
 use super::format_1::{
     OLD_PREFIX, OldAbout, OldJob, OldTicket, convert_ticket, limits, shortened, time,
 };
 use super::history::Label;
+use super::outbox::Pending;
 use super::record::Damaged;
-use super::{Context, Ledger, RedisStore};
-use crate::config::Route;
+use super::{Context, Ledger, Partition};
+use crate::config::{PartitionId, Route};
 use crate::job::{
     Claim, Failure, FailureKind, Fingerprint, JobNumber, JobRecord, Join, KeyRules, Part, Recorded,
     Recovered, RecoveredJob, RouteId, Scope, TicketKey, TicketRecord, Work,
 };
 use crate::message::{Arrival, BodyDigest, Caller, Fields, Head, Kept, Message, Request, Response};
+use crate::store::step::IfDown;
 use crate::store::{Outcome, Store};
 
 const JOBS_AT_ONCE: usize = 32;
 
 struct Migration<'a> {
     store: &'a Store,
-    redis: &'a RedisStore,
+    partition: &'a Partition,
     context: Arc<Context>,
     commands: Arc<Commands>,
     tickets: HashMap<JobNumber, Vec<OldTicket>>,
@@ -40,12 +43,13 @@ struct Migration<'a> {
     parts: HashMap<String, Part>,
 }
 
-pub async fn run(store: &Store, redis: &RedisStore) -> Result<(), Fault> {
-    let commands = redis.commands.load_full().ok_or(Fault::Closed)?;
+pub async fn run(store: &Store) -> Result<(), Fault> {
+    let partition = store.partition(PartitionId::FIRST);
+    let commands = partition.commands.load_full().ok_or(Fault::Closed)?;
     let mut migration = Migration {
         store,
-        redis,
-        context: redis.context.load_full(),
+        partition,
+        context: partition.context.load_full(),
         commands,
         tickets: HashMap::new(),
         parts: HashMap::new(),
@@ -92,6 +96,8 @@ pub async fn run(store: &Store, redis: &RedisStore) -> Result<(), Fault> {
             .query::<()>(redis::pipe().unlink(keys))
             .await?;
     }
+    partition.is_migrating.store(false, Ordering::Relaxed);
+    partition.tend_soon();
     Ok(())
 }
 
@@ -145,26 +151,29 @@ impl Migration<'_> {
     }
 
     async fn move_job(&self, old: &OldJob) -> Result<(), Fault> {
-        let key = format!("{OLD_PREFIX}job:{}", old.number);
         let (job, tickets) = match self.convert(old).await {
             Ok(converted) => converted,
-            // Another node has moved it and cleared up, or it has just expired.
-            Err(_)
-                if self
-                    .commands
-                    .query(redis::pipe().exists(&key))
-                    .await
-                    .is_ok_and(|(it,): (bool,)| !it) =>
-            {
-                return Ok(());
+            Err(cause) => {
+                let mut read = redis::pipe();
+                read.exists(format!("{OLD_PREFIX}job:{}", old.number));
+                return match self.commands.query(&read).await? {
+                    (true,) => Err(Fault::Unmovable(format!("job {}: {cause}", old.number))),
+                    // Another node has moved it and cleared up, or it has just expired.
+                    (false,) => Ok(()),
+                };
             }
-            Err(cause) => return Err(Fault::Unmovable(format!("job {}: {cause}", old.number))),
         };
         let restore = move |ledger: &mut Ledger, now| {
-            if ledger.tables.assume(command!["EXISTS", key], "1") == "1"
+            if ledger
+                .tables
+                .assume(command!["HAS_OLD_JOB", job.number], "1")
+                == "1"
                 && !ledger.rules().has_job(job.number)
             {
-                ledger.tables.writes.push(command!["UNLINK", key]);
+                ledger
+                    .tables
+                    .writes
+                    .push(command!["REMOVE_OLD_JOB", job.number]);
                 let (record, deposit, has_route) = (job.clone(), None, true);
                 let recovered = Recovered {
                     jobs: vec![RecoveredJob {
@@ -177,7 +186,10 @@ impl Migration<'_> {
                 ledger.rules().restore(recovered, now);
             }
         };
-        self.redis.ask(restore).await.map_err(|_| Fault::Closed)
+        // The partition takes no other step until all are moved.
+        let (step, made) = Pending::new(IfDown::Fail, restore, |_, ()| ());
+        self.partition.outbox.push(step);
+        made.await.ok().and_then(Result::ok).ok_or(Fault::Closed)
     }
 
     async fn convert(
@@ -286,13 +298,13 @@ impl Migration<'_> {
         let about: OldAbout = serde_json::from_slice(&about)?;
         let body = match body.len() as u64 == about.size {
             true => Kept::Memory(body.into()),
-            false => self.redis.download(key, about.size, || ()).await?,
+            false => self.partition.download(key, about.size, || ()).await?,
         };
         Ok((about, Fields::from_lines(&fields), body))
     }
 
     async fn upload(&self, message: Message) -> Result<(), Damaged> {
-        let uploaded = self.redis.upload(&message, || self.store.now()).await;
+        let uploaded = self.partition.upload(&message, || self.store.now()).await;
         Ok(uploaded.map_err(|_| "Redis did not take a copy of a large body")?)
     }
 

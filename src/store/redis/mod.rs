@@ -3,51 +3,57 @@
 //! A step runs the same rules as in memory, on a ledger that holds only the records it touches
 //! (`transaction`). What it has assumed and what it has changed go to Redis together (`commit`), and a
 //! script makes the changes if the assumptions hold. If not, the step runs again on fresh records.
-//! One task sends all of a node's steps, in batches over one connection (`link`).
+//! One task sends all of a node's steps for a partition, in batches over one connection (`link`).
+//! Only a cluster has more than one partition.
 
 mod archive;
 mod before;
 mod bodies;
 mod cache;
+mod census;
+mod cluster;
 mod command;
 mod commit;
-mod connect;
+mod connection;
+mod dialer;
 mod fault;
 mod format_1;
+mod health;
 mod history;
 mod in_hand;
 mod link;
 mod membership;
 mod migration;
+mod notifications;
+mod numbers;
 mod outbox;
+mod partition;
+mod reconnect;
 mod record;
 mod script;
+mod sentinel;
 mod server;
 mod transaction;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::atomic::AtomicU64;
 
-use arc_swap::{ArcSwap, ArcSwapOption};
-use foldhash::HashMap;
-use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::oneshot;
+use futures_util::future::{join_all, try_join_all};
+use parking_lot::Mutex;
 
 pub use archive::RedisArchive;
 pub use fault::StoreError;
-pub use link::join;
+pub use health::RedisCounts;
+pub use partition::Partition;
+pub use reconnect::open;
 
-use super::step::IfDown;
-use super::{Down, Store, UpstreamView};
-use crate::config::{Config, Redis};
-use crate::job::{self, DispatchRules, RouteId, RouteLimits, Time};
+use super::{Down, UpstreamView};
+use crate::config::{Config, Mode, PartitionId, Redis};
+use crate::job::{self, Id, JobNumber};
 use crate::message::{Budget, Request, random};
-use bodies::Bodies;
-use command::command;
-use connect::Commands;
-use in_hand::InHand;
-use outbox::{Outbox, Pending};
+use health::Health;
+use partition::Context;
 use transaction::Transaction;
 
 type Ledger = job::Ledger<Arc<Request>, Transaction>;
@@ -60,149 +66,95 @@ pub struct NodeId(u64);
 pub struct RedisStore {
     node: NodeId,
     settings: Redis,
-    context: ArcSwap<Context>,
-    outbox: Outbox,
-    in_hand: Mutex<InHand>,
-    /// `None` while the store is down.
-    commands: ArcSwapOption<Commands>,
-    /// Another node was taking work when this one last tended the store.
-    has_peers: AtomicBool,
-    /// Redis knows that this node is stopping, and grants it no more slots.
-    is_known_to_drain: AtomicBool,
-    is_resigning: AtomicBool,
-}
-
-/// What a transaction needs in order to read and write records. A reload replaces it, and so does
-/// a change in a server's health.
-pub struct Context {
-    config: Arc<Config>,
-    limits: HashMap<RouteId, RouteLimits>,
-    dispatch_rules: HashMap<RouteId, DispatchRules>,
-    budget: Budget,
-    bodies: Arc<Bodies>,
-}
-
-impl Context {
-    fn new(upstreams: &UpstreamView, budget: &Budget, bodies: Arc<Bodies>) -> Arc<Context> {
-        let config = &upstreams.config;
-        Arc::new(Context {
-            dispatch_rules: upstreams.dispatch_rules().collect(),
-            config: config.clone(),
-            limits: config.all_routes().map(|it| (it.id, *it.limits)).collect(),
-            budget: budget.clone(),
-            bodies,
-        })
-    }
+    /// A node joins them all, since an earlier config may have left jobs in any.
+    partitions: Box<[Partition]>,
+    /// The partitions in which a route has shared reads since this node started.
+    with_shared_reads: Mutex<BTreeSet<PartitionId>>,
+    /// The highest job number that this node has heard of. No partition numbers a new job below it.
+    last_job: AtomicU64,
+    health: Mutex<Health>,
 }
 
 impl RedisStore {
     pub fn new(upstreams: &UpstreamView, settings: &Redis, budget: &Budget) -> RedisStore {
+        let new = |id| Partition::new(id, upstreams, settings, budget);
         RedisStore {
             node: NodeId(u64::from_be_bytes(random()) >> 16),
             settings: settings.clone(),
-            context: Context::new(upstreams, budget, Arc::default()).into(),
-            outbox: Outbox::default(),
-            in_hand: Mutex::default(),
-            commands: ArcSwapOption::empty(),
-            has_peers: AtomicBool::new(false),
-            is_known_to_drain: AtomicBool::new(false),
-            is_resigning: AtomicBool::new(false),
+            partitions: settings.partitions().map(new).collect(),
+            with_shared_reads: Mutex::new(with_shared_reads(&upstreams.config).collect()),
+            last_job: AtomicU64::new(0),
+            health: Mutex::default(),
         }
     }
 
-    /// Redis hears of the new routes together with the next steps, so before any request for them.
+    pub fn partitions(&self) -> &[Partition] {
+        &self.partitions
+    }
+
+    pub fn partition(&self, id: PartitionId) -> &Partition {
+        &self.partitions[usize::from(id.0)]
+    }
+
+    pub fn partition_of_id(&self, id: Id) -> PartitionId {
+        PartitionId(id.partition(self.settings.partition_count()))
+    }
+
+    pub fn partition_of_job(&self, job: JobNumber) -> PartitionId {
+        PartitionId((job.0 % u64::from(self.settings.partition_count())) as u8)
+    }
+
+    /// The partitions that must hear of every write, wherever its job is.
+    pub fn partitions_with_shared_reads(&self) -> Vec<PartitionId> {
+        match self.partitions.len() {
+            1 => vec![PartitionId::FIRST],
+            _ => self.with_shared_reads.lock().iter().copied().collect(),
+        }
+    }
+
     pub fn configure(&self, upstreams: &UpstreamView) {
-        let old = self.context.load();
-        (self.context).store(Context::new(upstreams, &old.budget, old.bodies.clone()));
-        self.tend_soon();
+        (self.with_shared_reads.lock()).extend(with_shared_reads(&upstreams.config));
+        self.partitions
+            .iter()
+            .for_each(|it| it.configure(upstreams));
     }
 
-    pub async fn set_paused(&self, route: String, is_paused: bool) -> Result<(), Down> {
-        let pause = move |ledger: &mut Ledger, _| {
-            ledger
-                .tables
-                .writes
-                .push(command!["PAUSE", route, is_paused]);
-        };
-        self.ask(pause).await
-    }
-
-    pub(super) fn submit<T: Send + 'static, U: Send + 'static>(
-        &self,
-        if_down: IfDown,
-        rule: impl Fn(&mut Ledger, Time) -> T + Send + 'static,
-        then: impl FnOnce(&Store, T) -> U + Send + 'static,
-    ) -> oneshot::Receiver<Result<U, Down>> {
-        let (step, reply) = Pending::new(if_down, rule, then);
-        self.outbox.push(step);
-        reply
-    }
-
-    /// A step that can also reach Redis's own structures.
-    async fn ask<T: Send + 'static>(
-        &self,
-        rule: impl Fn(&mut Ledger, Time) -> T + Send + 'static,
-    ) -> Result<T, Down> {
-        let reply = self.submit(IfDown::Fail, rule, |_, result| result);
-        reply.await.unwrap_or(Err(Down { is_in_doubt: true }))
-    }
-
-    /// For what needs no transaction.
-    async fn query<T: redis::FromRedisValue>(&self, commands: &redis::Pipeline) -> Result<T, Down> {
-        let down = Down { is_in_doubt: false };
-        let connection = self.commands.load_full().ok_or(down)?;
-        connection.query(commands).await.map_err(|_| down)
-    }
-
-    pub fn in_hand(&self) -> MutexGuard<'_, InHand> {
-        self.in_hand.lock()
-    }
-
-    pub fn is_up(&self) -> bool {
-        self.outbox.is_up()
-    }
-
-    /// Returns when a step that failed is worth trying again.
-    pub async fn recovery(&self) {
-        match self.is_up() {
-            true => tokio::time::sleep(self.retry_interval()).await,
-            false => self.outbox.until_up(true).await,
+    /// Operators are shown the first partition's pauses, so that one changes only after all the others.
+    pub async fn set_paused(&self, route: &str, is_paused: bool) -> Result<(), Down> {
+        let (first, others) = self.partitions.split_at(1);
+        for group in [others, first] {
+            try_join_all(
+                group
+                    .iter()
+                    .map(|it| it.set_paused(route.into(), is_paused)),
+            )
+            .await?;
         }
+        Ok(())
     }
 
     pub fn tend_soon(&self) {
-        self.outbox.ask_for_tending();
-    }
-
-    /// Whether another node is there to run what this one will not.
-    pub async fn has_peers(&self) -> bool {
-        self.tend_soon();
-        let _ = self.ask(|_, _| ()).await;
-        self.has_peers.load(Ordering::Relaxed)
+        self.partitions.iter().for_each(Partition::tend_soon);
     }
 
     pub fn owes_work(&self) -> bool {
-        // Until Redis knows that this node is stopping, it may grant it another write.
-        let may_get_more = self.is_up() && !self.is_known_to_drain.load(Ordering::Relaxed);
-        may_get_more || self.in_hand().owes_work()
+        self.partitions.iter().any(Partition::owes_work)
     }
 
     /// Hands back what this node still has, so that nobody need wait for its lease.
     pub async fn resign(&self) {
-        self.is_resigning.store(true, Ordering::Relaxed);
-        self.tend_soon();
-        self.outbox.until_up(false).await;
-    }
-
-    fn retry_interval(&self) -> Duration {
-        (self.settings.lease / 8).min(Duration::from_millis(500))
+        join_all(self.partitions.iter().map(Partition::resign)).await;
     }
 
     /// Returns once all that is due has been done.
     #[cfg(test)]
     pub async fn settle(&self) {
-        let idle = self.outbox.idle.notified();
-        self.tend_soon();
-        idle.await;
+        join_all(self.partitions.iter().map(Partition::settle)).await;
     }
+}
+
+fn with_shared_reads(config: &Config) -> impl Iterator<Item = PartitionId> {
+    let routes = config.routes.iter();
+    let sharing = routes.filter(|it| it.mode != Mode::Pass && !it.coalesce_methods.is_empty());
+    sharing.map(|it| it.partition)
 }

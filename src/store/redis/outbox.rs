@@ -147,9 +147,18 @@ impl Outbox {
         self.wants_tending.swap(false, Ordering::Relaxed)
     }
 
+    pub fn wants_tending(&self) -> bool {
+        self.wants_tending.load(Ordering::Relaxed)
+    }
+
+    /// For a link that has nothing to do.
     pub async fn changed(&self) {
         #[cfg(test)]
         self.idle.notify_waiters();
+        self.pushed().await;
+    }
+
+    pub async fn pushed(&self) {
         self.changed.notified().await;
     }
 

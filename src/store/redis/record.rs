@@ -1,5 +1,6 @@
 //! Jobs, tickets and their messages as Redis keeps them: MessagePack, field by field in order.
 
+use std::borrow::Cow;
 use std::error::Error;
 use std::sync::{Arc, Weak};
 
@@ -23,30 +24,33 @@ pub type Visitors = Vec<(NodeId, u32)>;
 
 /// A job's `message` field.
 #[derive(Serialize, Deserialize)]
-enum StoredMessage {
-    Request(StoredRequest),
-    Response(StoredResponse),
+enum StoredMessage<'a> {
+    Request(#[serde(borrow)] StoredRequest<'a>),
+    Response(#[serde(borrow)] StoredResponse<'a>),
     Failure(FailureKind),
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredRequest {
-    route: Box<str>,
+struct StoredRequest<'a> {
+    route: &'a str,
     claim: Claim,
-    method: Box<str>,
-    target: Box<str>,
-    fields: Bytes,
+    method: &'a str,
+    target: &'a str,
+    #[serde(borrow, with = "serde_bytes")]
+    fields: Cow<'a, [u8]>,
     body: StoredBody,
     body_digest: Fingerprint,
+    #[serde(with = "serde_bytes")]
     address: [u8; 16],
     is_forwarded: bool,
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredResponse {
+struct StoredResponse<'a> {
     status: u16,
     reason: Option<Bytes>,
-    fields: Bytes,
+    #[serde(borrow, with = "serde_bytes")]
+    fields: Cow<'a, [u8]>,
     body: StoredBody,
 }
 
@@ -63,18 +67,19 @@ enum StoredBody {
 }
 
 #[derive(Serialize, Deserialize)]
-enum TicketRequest {
+enum TicketRequest<'a> {
     None,
     /// The ticket is its job's sender.
     SameAsJob,
-    Own(Box<StoredRequest>),
+    Own(#[serde(borrow)] Box<StoredRequest<'a>>),
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredChain {
-    route: (RouteId, Box<str>),
-    method: Box<str>,
-    target: Box<str>,
+struct StoredChain<'a> {
+    #[serde(borrow)]
+    route: (RouteId, &'a str),
+    method: &'a str,
+    target: &'a str,
     began: Time,
     family: Arc<str>,
     max_redirects: Option<u32>,
@@ -86,7 +91,7 @@ struct StoredChain {
 }
 
 fn encode(value: &impl Serialize) -> Bytes {
-    let mut packed = Vec::with_capacity(256);
+    let mut packed = Vec::with_capacity(320);
     rmp_serde::encode::write(&mut packed, value).expect("it is plain data");
     packed.into()
 }
@@ -171,13 +176,13 @@ impl Context {
     fn request(&self, stored: StoredRequest) -> Result<Arc<Request>, Damaged> {
         let head = Head::new(
             stored.method.parse()?,
-            stored.target,
+            stored.target.into(),
             Fields::from_lines(&stored.fields),
         );
         let arrival = Arrival {
             route: self
                 .config
-                .route_or_stand_in(stored.claim.route, &stored.route),
+                .route_or_stand_in(stored.claim.route, stored.route),
             head,
             body: match &stored.body {
                 StoredBody::Inline(bytes) => Kept::Memory(bytes.clone()),
@@ -224,9 +229,9 @@ impl Context {
         Ok(Arc::new(Chain {
             route: self
                 .config
-                .route_or_stand_in(stored.route.0, &stored.route.1),
+                .route_or_stand_in(stored.route.0, stored.route.1),
             method: stored.method.parse()?,
-            target: stored.target,
+            target: stored.target.into(),
             began: stored.began,
             family: stored.family,
             redirect_budget: RedirectBudget {
@@ -242,13 +247,13 @@ impl Context {
     }
 }
 
-impl StoredRequest {
-    fn of(request: &Arc<Request>) -> StoredRequest {
+impl StoredRequest<'_> {
+    fn of(request: &Arc<Request>) -> StoredRequest<'_> {
         StoredRequest {
-            route: request.route.name.as_str().into(),
+            route: &request.route.name,
             claim: job::Request::claim(request),
-            method: request.head.method.as_str().into(),
-            target: request.head.target.clone(),
+            method: request.head.method.as_str(),
+            target: &request.head.target,
             fields: request.head.fields.to_lines().into(),
             body: StoredBody::of(&Message::Request(request.clone())),
             body_digest: request.body_digest(),
@@ -258,8 +263,8 @@ impl StoredRequest {
     }
 }
 
-impl StoredResponse {
-    fn of(response: &Arc<Response>) -> StoredResponse {
+impl StoredResponse<'_> {
+    fn of(response: &Arc<Response>) -> StoredResponse<'_> {
         StoredResponse {
             status: response.status.as_u16(),
             reason: response.reason().map(Bytes::copy_from_slice),
@@ -290,12 +295,12 @@ impl StoredBody {
     }
 }
 
-impl StoredChain {
-    fn of(chain: &Chain) -> StoredChain {
+impl StoredChain<'_> {
+    fn of(chain: &Chain) -> StoredChain<'_> {
         StoredChain {
-            route: (chain.route.id, chain.route.name.as_str().into()),
-            method: chain.method.as_str().into(),
-            target: chain.target.clone(),
+            route: (chain.route.id, &chain.route.name),
+            method: chain.method.as_str(),
+            target: &chain.target,
             began: chain.began,
             family: chain.family.clone(),
             max_redirects: chain.redirect_budget.max_redirects,

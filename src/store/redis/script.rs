@@ -19,8 +19,14 @@ macro_rules! blocks {
 pub fn source(may_overfill: bool) -> String {
     let flags = if may_overfill { " flags=allow-oom" } else { "" };
     let (context, run) = (include_str!("lua/context.lua"), include_str!("lua/run.lua"));
-    let blocks = blocks!("nodes", "records", "waiting", "queue", "loss", "membership");
-    format!("#!lua{flags}\n{context}{blocks}{run}")
+    // Most calls have no use for this file, and defining its functions takes time.
+    let membership = include_str!("lua/membership.lua");
+    let blocks = blocks!(
+        "buffer", "nodes", "records", "history", "waiting", "queue", "loss"
+    );
+    format!(
+        "#!lua{flags}\n{context}{blocks}if header.join or header.tend then\n{membership}end\n{run}"
+    )
 }
 
 #[derive(Default, Serialize)]
@@ -32,7 +38,13 @@ pub struct Header {
     pub heard: u64,
     pub now: u64,
     pub takes_no_work: bool,
+    #[serde(skip)]
+    pub is_draining: bool,
     pub spare_numbers: u64,
+    /// A job's number leaves the first as its remainder when it is divided by the second.
+    pub partition: (u8, u8),
+    /// The highest job number that this node has heard of, in any partition.
+    pub last_job: u64,
     pub settings: Option<Settings>,
     pub join: Option<Joining>,
     pub tend: Option<Tending>,
@@ -80,6 +92,8 @@ pub struct Joining {
     pub was_cut_off: bool,
     pub has_missed_writes: bool,
     pub server: Option<u64>,
+    /// The server that this node was last joined to.
+    pub last_server: Option<u64>,
     pub has_log: bool,
     pub is_durable: bool,
     /// The last call whose starts this node no longer remembers.
@@ -99,8 +113,10 @@ pub struct Tending {
 
 #[derive(Deserialize)]
 pub struct Reply {
-    pub time: Time,
+    /// Redis's clock, if the call has tended.
+    pub time: Option<Time>,
     pub heard: u64,
+    pub last_job: u64,
     /// For each transaction, `1` if it was made and `0` if not.
     pub verdicts: String,
     /// The real answers to the reads of each transaction that was not made.

@@ -3,7 +3,8 @@
 use redis::InfoDict;
 use siphasher::sip::SipHasher13;
 
-use super::fault::Fault;
+use super::fault::{Fault, OLDEST_VERSION};
+use crate::config::{Redis, RedisUrl, Topology};
 
 pub struct Server {
     /// `None` if it does not allow INFO.
@@ -27,15 +28,59 @@ impl Server {
         self.fact("aof_enabled").as_deref() != Some("0")
     }
 
-    /// Whether it has every step that it ever answered: it syncs each, and was never a replica.
-    pub fn is_durable(&self) -> bool {
+    /// Whether it has every step that it ever answered: it syncs each, and was never a replica. A restart
+    /// hides that it once was, so no server counts where failovers are to be expected.
+    pub fn is_durable(&self, settings: &Redis) -> bool {
+        let may_fail_over = settings.url.topology != Topology::Single || settings.replicas > 0;
         self.has_log()
             && self.appendfsync.as_deref() == Some("always")
             && self.fact("second_repl_offset").as_deref() == Some("-1")
+            && !may_fail_over
+    }
+
+    pub fn replicas(&self) -> Option<usize> {
+        self.info.as_ref()?.get("connected_slaves")
+    }
+
+    /// Whether it is what the URL says, and new enough.
+    pub fn check_kind(&self, url: &RedisUrl) -> Result<(), Fault> {
+        let major = |version: &String| version.split('.').next()?.parse::<u32>().ok();
+        let is_old = |it: &String| major(it).is_some_and(|it| it < OLDEST_VERSION);
+        if let Some(old) = self.fact("redis_version").filter(is_old) {
+            return Err(Fault::Old(old));
+        }
+        let (mode, redis) = (
+            self.fact("redis_mode").or(self.fact("server_mode")),
+            if url.is_tls { "rediss" } else { "redis" },
+        );
+        Err(Fault::Redis(match (mode.as_deref(), &url.topology) {
+            (Some("sentinel"), _) => format!("it is a sentinel; write {redis}+sentinel://"),
+            (Some("cluster"), Topology::Single) => {
+                format!("it is part of a cluster; write {redis}+cluster://")
+            }
+            (Some("standalone"), Topology::Cluster) => {
+                format!("it is not part of a cluster; write {redis}://")
+            }
+            _ => return Ok(()),
+        }))
+    }
+
+    /// Whether it can take steps now, and keep them.
+    pub fn check_fitness(&self, settings: &Redis) -> Result<(), Fault> {
+        self.check_eviction()?;
+        if self.fact("role").as_deref() == Some("slave") {
+            return Err(Fault::ReadOnly);
+        }
+        match self.replicas() {
+            Some(count) if count < settings.replicas => {
+                Err(Fault::TooFewReplicas(settings.replicas))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// No key of longhold's has a time to live, so only the `allkeys` policies can evict one.
-    pub fn check_eviction(&self) -> Result<(), Fault> {
+    fn check_eviction(&self) -> Result<(), Fault> {
         let has_limit = self.fact("maxmemory").is_some_and(|it| it != "0");
         match self.fact("maxmemory_policy") {
             Some(policy) if has_limit && policy.starts_with("allkeys") => {
@@ -45,11 +90,24 @@ impl Server {
         }
     }
 
-    /// A setting that would let it lose what was promised.
-    pub fn risk(&self) -> Option<String> {
+    /// The settings that would let it lose what was promised.
+    pub fn risks(&self, settings: &Redis) -> impl Iterator<Item = String> {
+        let may_lag = settings.replicas == 0 && self.replicas().is_some_and(|it| it > 0);
+        let lag =
+            "a failover to one of its replicas may lose the latest jobs; set `store_replicas`";
+        self.persistence_risk()
+            .into_iter()
+            .chain(may_lag.then(|| lag.into()))
+    }
+
+    fn persistence_risk(&self) -> Option<String> {
         Some(match self.appendfsync.as_deref() {
             _ if self.info.is_none() => {
-                "it does not allow INFO, so nothing is known of its eviction or persistence".into()
+                let sync = self.appendfsync.as_ref().map_or(", appendfsync", |_| "");
+                format!(
+                    "it does not allow INFO, so its appendonly{sync}, maxmemory and \
+                     maxmemory-policy could not be checked; allow info and config|get"
+                )
             }
             _ if !self.has_log() => {
                 "appendonly is off, so its restart loses jobs; turn it on".into()

@@ -3,7 +3,7 @@
 //! A read is answered from the cache, from what an earlier run learnt, or else with the likeliest
 //! answer, and is noted as an assumption. A write is only noted. `commit` sends both.
 
-use std::collections::VecDeque;
+use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +11,8 @@ use foldhash::HashMap;
 
 use super::before::{JobBefore, TicketBefore};
 use super::cache::Cache;
-use super::command::{Command, Key, command};
+use super::command::{Command, CommandList, Key, command};
+use super::numbers::{SpareNumbers, job_numbers};
 use super::record::{Damaged, Job, Ticket};
 use super::{Context, NodeId};
 use crate::job::{
@@ -33,17 +34,18 @@ pub struct Knowledge {
     pub conflicts: u32,
 }
 
-/// What the transactions of a node share. It is lent to each in turn.
+/// What outlasts a run.
 #[derive(Default)]
 pub struct Workspace {
     pub cache: Cache,
-    /// Numbers that were reserved ahead, which saves a busy node a round trip for each job.
-    pub spare_jobs: VecDeque<u64>,
-    pub spare_tickets: VecDeque<u64>,
+    pub spare: SpareNumbers,
     /// Routes whose last job found no slot.
     pub saturated: foldhash::HashSet<RouteId>,
+    /// How many durations of each route have been noted since the node last tended.
+    pub timed: HashMap<RouteId, u32>,
 }
 
+/// One is used for run after run, since allocating its tables anew was much of a step's cost.
 pub struct Transaction {
     pub context: Arc<Context>,
     pub workspace: Workspace,
@@ -52,7 +54,9 @@ pub struct Transaction {
     pub node: NodeId,
     /// Each with the answer that is assumed. `None` means that this run only asks, and is not committed.
     pub reads: Vec<(Command, Option<String>)>,
-    pub writes: Vec<Command>,
+    pub writes: CommandList,
+    /// The last write that was noted, since a step often notes the same one again.
+    written: Option<[Scope; 2]>,
     /// Every job that the run has asked for, found or not.
     pub jobs: HashMap<JobNumber, JobBefore>,
     pub tickets: HashMap<TicketKey, TicketBefore>,
@@ -64,6 +68,7 @@ pub struct Transaction {
     pub taken: Vec<(AttemptId, JobNumber)>,
     pub freed: Vec<AttemptId>,
     pub aborted: Vec<AttemptId>,
+    pub durations: Vec<(RouteId, Duration)>,
     /// The route for which a slot was looked for, and the read that says whether there is one.
     pub slot_read: Option<(RouteId, Command)>,
     /// The step puts back a call that has been sent, so it does not matter if its body is gone.
@@ -73,29 +78,25 @@ pub struct Transaction {
 
 impl Knowledge {
     /// Takes the answer to `RESERVE`: the first job number and how many, then the same for tickets.
-    pub fn add_numbers(&mut self, answer: &str) {
+    pub fn add_numbers(&mut self, answer: &str, partitions: u8) {
         let numbers: Vec<u64> = answer.split(' ').filter_map(|it| it.parse().ok()).collect();
         if let [job, jobs, ticket, tickets] = numbers[..] {
-            self.job_numbers.extend(job..job + jobs);
+            self.job_numbers.extend(job_numbers(job, jobs, partitions));
             self.ticket_keys.extend(ticket..ticket + tickets);
         }
     }
 }
 
 impl Transaction {
-    pub fn new(
-        context: Arc<Context>,
-        workspace: Workspace,
-        knowledge: Knowledge,
-        node: NodeId,
-    ) -> Transaction {
+    pub fn new(context: Arc<Context>, node: NodeId) -> Transaction {
         Transaction {
             context,
-            workspace,
-            knowledge,
+            workspace: Workspace::default(),
+            knowledge: Knowledge::default(),
             node,
             reads: Vec::new(),
-            writes: Vec::new(),
+            writes: CommandList::with_capacity(1024),
+            written: None,
             jobs: HashMap::default(),
             tickets: HashMap::default(),
             names: Vec::new(),
@@ -105,10 +106,23 @@ impl Transaction {
             taken: Vec::new(),
             freed: Vec::new(),
             aborted: Vec::new(),
+            durations: Vec::new(),
             slot_read: None,
             is_restoring: false,
             is_unchecked: false,
         }
+    }
+
+    /// Forgets what `commit` has left of the last run.
+    pub fn reset(&mut self) {
+        self.writes.clear();
+        empty(&mut self.jobs);
+        empty(&mut self.tickets);
+        self.names.clear();
+        self.queued.clear();
+        self.durations.clear();
+        (self.written, self.numbers_used) = (None, [0; 2]);
+        (self.is_restoring, self.is_unchecked) = (false, false);
     }
 
     /// An answer that must still hold when the step is committed.
@@ -169,8 +183,8 @@ impl Transaction {
     fn number(&mut self, kind: usize) -> u64 {
         let (knowledge, workspace) = (&mut self.knowledge, &mut self.workspace);
         let (own, spare) = match kind {
-            0 => (&mut knowledge.job_numbers, &mut workspace.spare_jobs),
-            _ => (&mut knowledge.ticket_keys, &mut workspace.spare_tickets),
+            0 => (&mut knowledge.job_numbers, &mut workspace.spare.jobs),
+            _ => (&mut knowledge.ticket_keys, &mut workspace.spare.tickets),
         };
         let used = self.numbers_used[kind];
         self.numbers_used[kind] += 1;
@@ -179,6 +193,12 @@ impl Transaction {
         }
         own.get(used).copied().unwrap_or(UNRESERVED + used as u64)
     }
+}
+
+/// Keeps the room that most steps need. More would slow every later walk through the map.
+pub fn empty<K: Eq + Hash, V>(map: &mut HashMap<K, V>) {
+    map.clear();
+    map.shrink_to(8);
 }
 
 fn report_damage(cause: Damaged) {
@@ -335,9 +355,8 @@ impl Tables<Arc<Request>> for Transaction {
     fn track_read(&mut self, _: [Scope; 2], _: bool) {}
 
     fn note_write(&mut self, [path, address]: [Scope; 2]) {
-        let write = command!["WRITTEN", path, address];
-        if !self.writes.contains(&write) {
-            self.writes.push(write);
+        if self.written.replace([path, address]) != Some([path, address]) {
+            self.writes.push(command!["WRITTEN", path, address]);
         }
     }
 
@@ -405,7 +424,11 @@ impl Tables<Arc<Request>> for Transaction {
 
     fn take_slot(&mut self, limits: &RouteLimits, attempt: AttemptId, job: JobNumber, _: Time) {
         self.writes.push(command![
-            "TAKE",
+            if self.is_restoring {
+                "TAKE_AGAIN"
+            } else {
+                "TAKE"
+            },
             attempt,
             job,
             limits.route,
@@ -428,7 +451,7 @@ impl Tables<Arc<Request>> for Transaction {
     }
 
     fn has_slot(&mut self, attempt: AttemptId) -> bool {
-        self.assume(command!["HEXISTS", Key("slots:", self.node), attempt], "1") == "1"
+        self.assume(command!["HAS_SLOT", self.node, attempt], "1") == "1"
     }
 
     fn enqueue(
@@ -469,8 +492,7 @@ impl Tables<Arc<Request>> for Transaction {
     }
 
     fn note_duration(&mut self, route: RouteId, duration: Duration) {
-        self.writes
-            .push(command!["TOOK", route, duration.as_micros() as u64]);
+        self.durations.push((route, duration));
     }
 
     fn durations(&mut self, route: RouteId) -> Vec<Duration> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use super::Fault;
 
@@ -18,6 +18,8 @@ const OWNER_ONLY: u32 = 0o600;
 /// A larger file has only its live part checked, so that history does not slow a restart.
 const CHECKED_WHOLE: u64 = 8 << 20;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long another program, such as a backup, may have the write lock before the store counts as down.
+pub const WRITE_LOCK_WAIT: Duration = Duration::from_secs(1);
 
 pub struct StoreFile {
     pub connection: Connection,
@@ -86,8 +88,7 @@ impl StoreFile {
              PRAGMA secure_delete = ON;
              PRAGMA temp_store = MEMORY;",
         )?;
-        // A reader must never hold up a commit; the checkpoint that it blocks is tried again.
-        connection.busy_timeout(Duration::ZERO)?;
+        connection.busy_timeout(WRITE_LOCK_WAIT)?;
         connection.set_prepared_statement_cache_capacity(32);
         for suffix in ["", "-wal", "-shm"] {
             let private = Permissions::from_mode(OWNER_ONLY);
@@ -127,7 +128,10 @@ fn check_header(file: &File) -> Result<(), Fault> {
 }
 
 fn connect(path: &Path, access: OpenFlags) -> Result<Connection, Fault> {
-    let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    let mut connection =
+        Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    // SQLite waits for the write lock only in a transaction that has not read yet.
+    connection.set_transaction_behavior(TransactionBehavior::Immediate);
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     Ok(connection)

@@ -63,7 +63,7 @@ impl LargeBodies {
                 self.failed = Some((Instant::now(), delay));
                 trash.lock().extend(self.copying.take().map(|it| it.extent));
                 self.staging.pop_front();
-                let _ = writer::scrub(db);
+                let _ = writer::scrub(db, Duration::ZERO);
             }
         }
         true

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ffi};
 
 use super::cookies::StoredCookies;
-use super::file::StoreFile;
+use super::file::{StoreFile, WRITE_LOCK_WAIT};
 use super::large::LargeBodies;
 use super::messages::{self, PIECES_PER_COMMIT};
 use super::records::Rows;
@@ -76,7 +76,7 @@ impl Writer {
                 let has_more = self.tidy();
                 // On a busy store that may be for ever, and erasure must not wait for it.
                 if !has_more || next_scrub <= Instant::now() {
-                    self.finish_erasing();
+                    self.finish_erasing(Duration::ZERO);
                     next_scrub = Instant::now() + TIDY_INTERVAL;
                 }
                 if !has_more {
@@ -89,8 +89,7 @@ impl Writer {
         // Each commit can make garbage for the next.
         while (self.commit(true) | self.stage()) && self.retry.is_none() {}
         // Closing empties the log only if no other process has the file open.
-        let _ = self.file.connection.busy_timeout(LAST_SCRUB_WAIT);
-        self.finish_erasing();
+        self.finish_erasing(LAST_SCRUB_WAIT);
     }
 
     /// Returns whether there was a large body to work on.
@@ -171,7 +170,7 @@ impl Writer {
         self.store.not_written(batch, may_have_it);
         self.bodies.give_up(&self.trash);
         // The log's own space may be all that a full disk has to give.
-        let _ = scrub(&self.file.connection);
+        let _ = scrub(&self.file.connection, Duration::ZERO);
     }
 
     /// Does a little of what is not urgent. Returns whether more is left.
@@ -194,14 +193,14 @@ impl Writer {
 
     /// Erases the cookies that no ticket needs, and then all that is erased from the log too.
     /// Whatever fails is tried again by the next call.
-    fn finish_erasing(&mut self) {
+    fn finish_erasing(&mut self, reader_wait: Duration) {
         let db = &self.file.connection;
         match self.cookies.erase_unneeded(db, &self.store) {
             Ok(has_changed) => self.needs_scrub |= has_changed,
             Err(error) => tracing::debug!("cannot erase cookies: {error}"),
         }
         if self.needs_scrub {
-            let scrubbed = scrub(db)
+            let scrubbed = scrub(db, reader_wait)
                 .inspect_err(|error| tracing::debug!("cannot empty the store's log: {error}"));
             self.needs_scrub = !scrubbed.unwrap_or(false);
         }
@@ -218,10 +217,13 @@ fn shrink(db: &Connection) -> rusqlite::Result<bool> {
     Ok(is_wasteful && count("auto_vacuum")? != 0)
 }
 
-/// Empties the write-ahead log. Returns false if a reader is in the way.
-pub fn scrub(db: &Connection) -> rusqlite::Result<bool> {
-    let is_blocked: bool = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
-    Ok(!is_blocked)
+/// Empties the write-ahead log. Returns false if a reader is still in the way after `reader_wait`, for
+/// which no commit can be made.
+pub fn scrub(db: &Connection, reader_wait: Duration) -> rusqlite::Result<bool> {
+    db.busy_timeout(reader_wait)?;
+    let is_blocked = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
+    db.busy_timeout(WRITE_LOCK_WAIT)?;
+    is_blocked.map(|it: bool| !it)
 }
 
 /// A commit whose sync failed may still be found in the log after a crash.

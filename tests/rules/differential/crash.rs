@@ -18,7 +18,7 @@ impl<'a> World<'a> {
         }
         let store = &self.process.store;
         for number in [self.process.jobs_in_memory(), self.site.jobs_in_redis()].concat() {
-            let cancel = store.step(store.backend(), move |ledger, now| {
+            let cancel = store.step(store.backend_of_job(number), move |ledger, now| {
                 if ledger.has_job(number) && !ledger.jobs[&number].is_notable() {
                     ledger.cancel_job(number, now);
                 }

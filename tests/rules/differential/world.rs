@@ -366,7 +366,12 @@ impl<'a> World<'a> {
     }
 
     async fn come_back(&mut self, (client, id): (usize, Id), is_head: bool) {
-        match self.process.store.attend(id, is_head).await {
+        let method = if is_head {
+            http::Method::HEAD
+        } else {
+            http::Method::GET
+        };
+        match self.process.store.attend(id, &method).await {
             Ok(Some((visit, chain))) => {
                 self.note(client, format!("is back for {}", chain.method));
                 let id = Some(id);

@@ -3,25 +3,28 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use super::Changes;
-use crate::job::{self, Item, JobNumber, Join, TicketKey, Time, Topic};
+use crate::job::{self, Item, JobNumber, Join, Time, Topic};
 use crate::message::Message;
 use crate::store::Effects;
 use crate::store::redis::before::{JobBefore, Timer, history_state, job_timer, ticket_timer};
 use crate::store::redis::cache::StoredJob;
 use crate::store::redis::command::{Key, command};
 use crate::store::redis::membership::Start;
-use crate::store::redis::record::{self, Job, Ticket};
+use crate::store::redis::record::{self, Job};
 use crate::store::redis::{NodeId, history};
 
 impl Changes<'_> {
-    pub(super) fn compare_tickets(&mut self, tickets: &foldhash::HashMap<TicketKey, Box<Ticket>>) {
+    pub(super) fn compare_tickets(&mut self) {
+        let tickets = self.tickets;
         for key in tickets.keys() {
             self.tables.tickets.entry(*key).or_default();
         }
         let node = self.tables.node;
-        for (key, before) in std::mem::take(&mut self.tables.tickets) {
+        let mut before_all = std::mem::take(&mut self.tables.tickets);
+        for (key, before) in before_all.drain() {
             let ticket = tickets.get(&key).map(Box::as_ref);
             let job = ticket.map(|it| it.job);
             if job != before.job {
@@ -60,6 +63,7 @@ impl Changes<'_> {
                 }
             }
         }
+        self.tables.tickets = before_all;
     }
 
     pub(super) fn compare_jobs(&mut self, me: NodeId, is_watching: bool, now: Time) {
@@ -71,11 +75,13 @@ impl Changes<'_> {
             .values()
             .flat_map(|it| it.watchers.clone())
             .collect();
-        let all: std::collections::BTreeSet<_> = jobs
+        let mut all: SmallVec<[_; 4]> = jobs
             .keys()
             .chain(self.tables.jobs.keys())
             .copied()
             .collect();
+        all.sort_unstable();
+        all.dedup();
         for number in all {
             let job = jobs.get(&number).map(Box::as_ref);
             let stored = self.tables.jobs.remove(&number);
@@ -226,8 +232,8 @@ impl Changes<'_> {
             let message =
                 rmp_serde::to_vec(&(&woken, &self.tables.aborted)).expect("it is plain data");
             let publish =
-                |node: &NodeId| command!["PUBLISH", Key("node:", *node), ("woken ", &message[..])];
-            writes.extend(others.into_iter().map(publish));
+                |node: &NodeId| command!["SPUBLISH", Key("node:", *node), ("woken ", &message[..])];
+            others.into_iter().for_each(|it| writes.push(publish(it)));
         }
     }
 

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 
 use super::bodies::pieces_of;
 use super::cache::StoredJob;
-use super::command::{Command, Key, begin_array, command};
+use super::command::{Command, CommandList, Key, command};
 use super::in_hand::LastSeen;
 use super::membership::Start;
-use super::record::Job;
+use super::record::{Job, Ticket};
 use super::transaction::Transaction;
 use super::{Ledger, NodeId};
 use crate::job::{Attempt, AttemptId, Id, Item, JobNumber, RouteId, TicketKey, Time};
@@ -19,13 +19,15 @@ use crate::store::Effects;
 /// After this many lost races a step asks the other nodes to wait for it.
 const CONFLICTS_BEFORE_LOCK: u32 = 2;
 /// The most fields that one command sets, well within what Lua can pass to a function.
-const MOST_FIELDS: usize = 1000;
+const MOST_FIELDS: usize = 500;
+/// An estimate goes by a route's last few durations, so a busy route sends only some of them.
+const MOST_DURATIONS_PER_TEND: u32 = 32;
 
 /// A transaction, and what the node must do if it is made.
 #[derive(Default)]
 pub struct Commit {
     pub packed: Vec<u8>,
-    pub reads: Vec<Command>,
+    pub reads: Vec<(Command, Option<String>)>,
     pub has_writes: bool,
     /// A body that the step refers to is not whole in Redis, so the step cannot be made.
     pub lacks_body: bool,
@@ -46,6 +48,7 @@ pub struct Commit {
 /// One comparison of a ledger with what it was.
 struct Changes<'a> {
     jobs: &'a foldhash::HashMap<JobNumber, Box<Job>>,
+    tickets: &'a foldhash::HashMap<TicketKey, Box<Ticket>>,
     tables: &'a mut Transaction,
     commit: Commit,
     /// The changes to each job's hash. An empty ticket is one that has left.
@@ -73,6 +76,7 @@ pub fn prepare(
     let effects = ledger.take_effects();
     let mut changes = Changes {
         jobs: &ledger.jobs,
+        tickets: &ledger.tickets,
         tables: &mut ledger.tables,
         commit: Commit::default(),
         hashes: BTreeMap::new(),
@@ -82,7 +86,7 @@ pub fn prepare(
         changes.unschedule(item);
     }
     let is_watching = effects.as_ref().is_some_and(|it| !it.watching.is_empty());
-    changes.compare_tickets(&ledger.tickets);
+    changes.compare_tickets();
     changes.compare_jobs(me, is_watching, now);
     changes.announce(effects.as_ref(), me);
     changes.commit.effects = effects;
@@ -99,9 +103,9 @@ impl Changes<'_> {
                     .assume(command!["HLEN", Key("body:", id)], &pieces)
                     != pieces;
             }
-            self.tables
-                .writes
-                .extend((change != 0).then(|| command!["HOLD", id, change]));
+            if change != 0 {
+                self.tables.writes.push(command!["HOLD", id, change]);
+            }
         }
         self.assume_versions();
         self.reserve_numbers();
@@ -111,28 +115,25 @@ impl Changes<'_> {
             .reads
             .iter()
             .all(|(_, assumed)| assumed.is_some());
-        let mut writes = Vec::new();
+        let mut first =
+            CommandList::with_capacity(self.tables.writes.bytes() + self.hashes_bytes());
+        for (read, assumed) in &self.tables.reads {
+            first.push_read(read, assumed.as_deref());
+        }
+        first.end_reads();
+        let read_values = first.len();
         if is_complete && !self.commit.lacks_body {
-            writes = self.write_jobs(&version);
-            // Names are unlisted before any is listed, and jobs are written before they are queued.
-            writes.append(&mut self.tables.writes);
-            writes.extend(self.write_names());
+            // Jobs are written before they are queued, and names are unlisted before any is listed.
+            self.write_jobs(&mut first, &version);
+            self.write_names();
+            self.write_durations();
+            first.append(&self.tables.writes);
         }
-        let (tables, mut commit) = (self.tables, self.commit);
-        begin_array(&mut commit.packed, 2);
-        begin_array(&mut commit.packed, tables.reads.len());
-        for (read, assumed) in std::mem::take(&mut tables.reads) {
-            begin_array(&mut commit.packed, 2);
-            rmp_serde::encode::write(&mut commit.packed, &assumed).expect("it is plain data");
-            read.pack_into(&mut commit.packed);
-            commit.reads.push(read);
-        }
-        begin_array(&mut commit.packed, writes.len());
-        writes
-            .iter()
-            .for_each(|it| it.pack_into(&mut commit.packed));
+        let (tables, commit) = (self.tables, self.commit);
         Commit {
-            has_writes: !writes.is_empty(),
+            has_writes: first.len() > read_values,
+            packed: first.into_transaction(),
+            reads: std::mem::take(&mut tables.reads),
             slot_read: tables.slot_read.take(),
             ids: std::mem::take(&mut tables.ids),
             taken: std::mem::take(&mut tables.taken),
@@ -140,6 +141,11 @@ impl Changes<'_> {
             aborted: std::mem::take(&mut tables.aborted),
             ..commit
         }
+    }
+
+    /// About what the reads and the jobs' changes take to send.
+    fn hashes_bytes(&self) -> usize {
+        self.hashes.values().map(StoredJob::bytes).sum()
     }
 
     fn assume_versions(&mut self) {
@@ -151,9 +157,9 @@ impl Changes<'_> {
                 true => "lock",
             };
             let read = match before.ticket {
-                _ if before.needs_all_tickets => command!["JOB", number, "*", intent],
-                Some(ticket) => command!["JOB", number, ticket, intent],
-                None => command!["JOB", number, "", intent],
+                _ if before.needs_all_tickets => command!["JOB", number, intent, "*"],
+                Some(ticket) => command!["JOB", number, intent, ticket],
+                None => command!["JOB", number, intent],
             };
             tables
                 .reads
@@ -175,49 +181,33 @@ impl Changes<'_> {
     }
 
     /// Also puts the changes in the cache, so that the next step can go on from them.
-    fn write_jobs(&mut self, version: &str) -> Vec<Command> {
-        let mut writes = Vec::new();
+    fn write_jobs(&mut self, writes: &mut CommandList, version: &str) {
         for (number, mut hash) in std::mem::take(&mut self.hashes) {
-            let key = Key("job:", number);
             self.commit.written.push(number);
             let Some(job) = self.jobs.get(&number) else {
-                writes.push(command!["UNLINK", key]);
-                self.tables
-                    .workspace
-                    .cache
-                    .update(number, StoredJob::default());
+                writes.push(command!["REMOVE_JOB", number]);
+                self.tables.workspace.cache.forget(number);
                 continue;
             };
-            let mut set = command!["HSET", key, "version", version];
             let before = self.tables.jobs.get(&number);
-            for (name, value, old) in [
-                ("job", &mut hash.record, before.map(|it| &it.record)),
-                ("message", &mut hash.message, before.map(|it| &it.message)),
-            ] {
-                match value.is_empty() {
-                    true => *value = old.cloned().unwrap_or_default(),
-                    false => set.push_field(name, &value[..]),
-                }
-            }
-            if before.is_none() && self.tables.queued.contains(&number) {
-                set.push_field("home", self.tables.node);
-            }
-            let mut removed = command!["HDEL", key];
-            if self.tables.knowledge.conflicts >= CONFLICTS_BEFORE_LOCK {
-                removed.push("lock");
-            }
-            for (ticket, stored) in &hash.tickets {
-                match stored.is_empty() {
-                    true => removed.push(ticket),
-                    false => set.push_field(ticket, &stored[..]),
-                }
-                for (command, verb) in [(&mut set, "HSET"), (&mut removed, "HDEL")] {
-                    if command.len() > MOST_FIELDS {
-                        writes.push(std::mem::replace(command, command![verb, key]));
+            let is_queued = before.is_none() && self.tables.queued.contains(&number);
+            write_hash(
+                writes,
+                number,
+                version,
+                &hash,
+                is_queued.then_some(self.tables.node),
+            );
+            if let Some(before) = before {
+                for (value, old) in [
+                    (&mut hash.record, &before.record),
+                    (&mut hash.message, &before.message),
+                ] {
+                    if value.is_empty() {
+                        value.clone_from(old);
                     }
                 }
             }
-            writes.extend([set, removed].into_iter().filter(|it| it.len() > 2));
             if let Some(id) = job.attempt.filter(|_| job.is_running()) {
                 self.commit.running.push(LastSeen {
                     attempt: Attempt {
@@ -235,27 +225,70 @@ impl Changes<'_> {
             }
             hash.version = version.into();
             hash.is_partial = before.is_some_and(|it| !it.version.is_empty());
-            self.tables.workspace.cache.update(number, hash);
+            match self.is_over(job) {
+                true => self.tables.workspace.cache.forget(number),
+                false => self.tables.workspace.cache.update(number, hash),
+            }
         }
-        writes
     }
 
-    fn write_names(&mut self) -> Vec<Command> {
-        let last: BTreeMap<_, _> = self.tables.names.drain(..).collect();
-        let mut writes = Vec::new();
-        for chunk in Vec::from_iter(last).chunks(MOST_FIELDS / 2) {
-            let (mut set, mut removed) = (
-                command!["HSET", Key("names", ())],
-                command!["HDEL", Key("names", ())],
-            );
-            for (name, value) in chunk {
-                match value {
-                    Some(value) => set.push_field(&name[..], value),
-                    None => removed.push(&name[..]),
-                }
-            }
-            writes.extend([set, removed].into_iter().filter(|it| it.len() > 2));
+    /// Whether no step is likely to want the job before it expires.
+    fn is_over(&self, job: &Job) -> bool {
+        let sender = self.tickets.get(&job.sender);
+        job.tickets.len() == 1 && !job.is_listed && sender.is_some_and(|it| it.delivered.is_some())
+    }
+
+    fn write_names(&mut self) {
+        let Transaction { names, writes, .. } = self.tables;
+        for (name, value) in names.drain(..) {
+            writes.push(match value {
+                Some(value) => command!["NAME", name[..], value],
+                None => command!["NAME", name[..]],
+            });
         }
-        writes
+    }
+
+    fn write_durations(&mut self) {
+        let tables = &mut *self.tables;
+        for (route, duration) in tables.durations.drain(..) {
+            let count = tables.workspace.timed.entry(route).or_default();
+            *count += 1;
+            if *count <= MOST_DURATIONS_PER_TEND {
+                (tables.writes).push(command!["TOOK", route, duration.as_micros() as u64]);
+            }
+        }
+    }
+}
+
+/// Writes the fields of `changes` that are not empty, and removes its empty tickets. `home` is the node that
+/// has queued a new job.
+fn write_hash(
+    writes: &mut CommandList,
+    number: JobNumber,
+    version: &str,
+    changes: &StoredJob,
+    home: Option<NodeId>,
+) {
+    let own = [("job", &changes.record), ("message", &changes.message)];
+    let own = own.iter().filter(|it| !it.1.is_empty());
+    let mut tickets = changes.tickets.iter().filter(|it| !it.1.is_empty());
+    let (mut left, mut own, mut home) = (tickets.clone().count(), Some(own), home);
+    while own.is_some() || left > 0 {
+        let (own, home, count) = (
+            own.take().into_iter().flatten(),
+            home.take(),
+            left.min(MOST_FIELDS),
+        );
+        left -= count;
+        writes.begin(3 + 2 * (own.clone().count() + home.iter().count() + count) as u32);
+        writes.push_word("JOB");
+        writes.push_word(&number);
+        writes.push_word(version);
+        own.for_each(|(name, value)| writes.push_field(name, &value[..]));
+        home.inspect(|it| writes.push_field("home", it));
+        (tickets.by_ref().take(count)).for_each(|(key, value)| writes.push_field(key, &value[..]));
+    }
+    for (key, _) in changes.tickets.iter().filter(|it| it.1.is_empty()) {
+        writes.push(command!["HDEL", Key("job:", number), key]);
     }
 }

@@ -4,15 +4,20 @@
 -- what must be atomic among nodes: compare-and-set, slots, leases and the check for lost data.
 -- Times are milliseconds.
 
-local prefix, call = KEYS[1], redis.call
+-- buffer.lua replaces `call`. `raw_call` is for keys that are never buffered.
+local prefix, call, raw_call = KEYS[1], redis.call, redis.call
+local unpack, tonumber, pairs, type = unpack, tonumber, pairs, type
 local header = cmsgpack.unpack(ARGV[1])
 local me, now = header.node, header.now
+-- A job's number leaves `partition` as its remainder when it is divided by `partitions`.
+local partition, partitions = unpack(header.partition)
 -- The most that one call does of anything that can wait, so that none holds Redis up.
 local CHUNK = 128
 
--- A transaction names its reads and writes. A name that is not in these tables is a Redis command.
+-- A transaction names its reads and writes. A name that is not in these tables is a Redis command,
+-- whose key lacks the prefix.
 local reads, writes = {}, {}
-local nodes, records, waiting, queue, loss, membership = {}, {}, {}, {}, {}, {}
+local buffer, nodes, records, history, waiting, queue, loss, membership = {}, {}, {}, {}, {}, {}, {}, {}
 local reply = { answers = {}, jobs = {}, grants = {}, servers = {} }
 
 -- Lua would spell a large number with an exponent.
@@ -24,22 +29,15 @@ local function tend_by(time)
   reply.tend_at = math.min(reply.tend_at or time, time)
 end
 
-local function read_hash(key)
-  local list, hash = call('HGETALL', key), {}
-  for index = 1, #list, 2 do
-    hash[list[index]] = list[index + 1]
-  end
-  return hash
-end
-
 -- A hash of numbers that is read once, changed in place, and written when the script ends.
 local counter_sets = {}
 
 local function counters(name)
   if not counter_sets[name] then
-    local stored, values = read_hash(prefix .. name), {}
-    for field, value in pairs(stored) do
-      values[field] = tonumber(value)
+    local list, stored, values = call('HGETALL', prefix .. name), {}, {}
+    for index = 1, #list, 2 do
+      local field, value = list[index], tonumber(list[index + 1])
+      stored[field], values[field] = value, value
     end
     counter_sets[name] = { stored = stored, values = values }
   end
@@ -56,7 +54,7 @@ local function save_counters()
   for name, set in pairs(counter_sets) do
     local changed = {}
     for field, value in pairs(set.values) do
-      if tonumber(set.stored[field]) ~= value then
+      if set.stored[field] ~= value then
         changed[#changed + 1], changed[#changed + 2] = field, text(value)
       end
     end
@@ -72,7 +70,8 @@ local function save_counters()
 end
 
 -- This comes before anything else is read or written. The key's name is the same in every format.
-local format_key, old_prefix = prefix:gsub(':v%d+:$', ':format'), (prefix:gsub(':v%d+:$', ':v1:'))
+local base = prefix:sub(1, -#'v2:' - 1)
+local format_key, old_prefix = base .. 'format', base .. 'v1:'
 local format = call('GET', format_key)
 if format and format ~= '2' and format ~= '1' then
   return redis.error_reply('FORMAT ' .. (format:match('^%d+$') or 'unknown'))

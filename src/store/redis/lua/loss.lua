@@ -2,6 +2,8 @@
 -- has since sent. Only the nodes know. So no slot is granted until every node has reported. If one
 -- never does, the jobs that it could have sent are in doubt for good.
 
+local MOST_LOST_NUMBERS = 1e9
+
 function reads.DOUBT(number)
   if tonumber(number) <= (totals.doubt_through or 0) then
     return 'unresolvable'
@@ -29,10 +31,11 @@ function loss.begin(joining, is_certain, is_new_server, applied)
     totals.check_ends = now + math.floor(joining.lease / 2)
   end
   if is_certain or not joining.is_durable then
-    -- No earlier job or ticket can have a number this high.
-    totals.jobs, totals.tickets = math.max(totals.jobs, now * 10), math.max(totals.tickets, now * 1000)
+    -- No earlier job or ticket can have a number this high. A busy store's job numbers outrun the clock.
+    totals.jobs = math.max(totals.jobs, header.last_job, now * 10) + MOST_LOST_NUMBERS
+    totals.tickets = math.max(totals.tickets, now * 1000)
     totals.check_may_have_lost = 1
-    writes.WRITTEN('all')
+    records.outdate_all()
   end
   -- With only a snapshot and no node left, nobody need have seen what was lost.
   local is_unwitnessed = not is_certain and not joining.has_log and call('ZCARD', prefix .. 'leases') == 0

@@ -26,11 +26,14 @@ function membership.join(joining)
 
   -- A server that does not say which it is may be a new one at any join.
   local is_new_server = not joining.server or (totals.server and joining.server ~= totals.server)
+  -- A primary that was replaced does not know it, but a node that comes back to it from another does.
+  is_new_server = is_new_server or (node.server == joining.server and joining.last_server ~= joining.server
+    and joining.was_cut_off)
   local is_certain = applied < header.heard or is_counter_lost
   if is_certain or (is_new_server and totals.jobs > 0) then
     loss.begin(joining, is_certain, is_new_server, applied)
   end
-  totals.server = joining.server
+  totals.server, node.server = joining.server, joining.server
   if joining.was_cut_off then
     -- The other nodes may have been cut off too.
     totals.calm = now + joining.lease
@@ -40,12 +43,14 @@ function membership.join(joining)
     nodes.notify_all('joined')
   end
   if joining.has_missed_writes then
-    writes.WRITTEN('all')
+    records.outdate_all()
   end
 
+  -- Kept until the node's next call, since this reply may be lost.
+  node.had_lapsed = (node.has_lapsed or node.had_lapsed or not is_known) and 1 or nil
   reply.joined = {
     applied = applied, verdicts = call('GET', prefix .. 'verdicts:' .. me) or '',
-    has_lapsed = node.has_lapsed ~= nil or not is_known,
+    has_lapsed = node.had_lapsed ~= nil,
     holdings = holdings(me, -1), needs_migration = old_totals ~= false,
   }
   -- The reply that gave these slots their servers may have been lost.
@@ -101,26 +106,6 @@ local function claim_due(key, most)
   end
 end
 
-local function trim_history(most, retention)
-  local key = prefix .. 'history'
-  local excess, forgotten = call('ZCARD', key) - most, 0
-  if excess > 0 then
-    call('ZREMRANGEBYRANK', key, 0, math.min(excess, CHUNK * 8) - 1)
-  end
-  for _, member in ipairs(call('ZRANGE', key, 0, CHUNK - 1)) do
-    -- Format 1 listed an unfinished job by its number alone.
-    local ended = not tonumber(member) and cmsgpack.unpack(member).ended
-    if ended and now < ended + retention then
-      break
-    elseif ended then
-      forgotten = forgotten + call('ZREM', key, member)
-    end
-  end
-  if excess > CHUNK * 8 or forgotten > CHUNK / 2 then
-    tend_by(now)
-  end
-end
-
 -- Renews this node's lease, and finds what is due.
 function membership.tend(tending)
   local node = nodes.get(me)
@@ -157,7 +142,7 @@ function membership.tend(tending)
   end
   call('ZREMRANGEBYSCORE', prefix .. 'marks', '-inf', text(now * 1000))
   records.trim_writes()
-  trim_history(tending.history_length, tending.history_retention)
+  history.trim(tending.history_length, tending.history_retention)
   loss.review()
   queue.has_moved = true
 end

@@ -1,10 +1,15 @@
 -- The nodes, and what each can run.
 
-local routes = {}
+local known, routes = {}, {}
 
 -- Empty for a node that Redis does not know.
 function nodes.get(name)
-  return counters('node:' .. name)
+  local node = known[name]
+  if not node then
+    node = counters('node:' .. name)
+    known[name] = node
+  end
+  return node
 end
 
 function nodes.takes_work(name)
@@ -26,12 +31,13 @@ end
 
 -- A node's settings for a route, if it has that route: `RouteSettings` in script.rs.
 function nodes.rules(name, route)
-  local known = name .. ' ' .. route
-  if routes[known] == nil then
+  local its_routes = routes[name] or {}
+  routes[name] = its_routes
+  if its_routes[route] == nil then
     local packed = call('HGET', prefix .. 'routes:' .. name, route)
-    routes[known] = packed and cmsgpack.unpack(packed)
+    its_routes[route] = packed and cmsgpack.unpack(packed)
   end
-  return routes[known]
+  return its_routes[route]
 end
 
 -- Has the next rounds of tending look at every deadline that goes by a route's settings.
@@ -55,13 +61,13 @@ end
 
 -- Returns whether the node is listening. One that is not looks at everything again when it is back.
 function nodes.notify(name, message)
-  return call('PUBLISH', prefix .. 'node:' .. name, message) > 0
+  return call('SPUBLISH', prefix .. 'node:' .. name, message) > 0
 end
 
 -- Has every node that is listening tend at once.
 function nodes.notify_all(message)
-  for _, channel in ipairs(redis.pcall('PUBSUB', 'CHANNELS', prefix .. 'node:*')) do
-    call('PUBLISH', channel, message)
+  for _, channel in ipairs(redis.pcall('PUBSUB', 'SHARDCHANNELS', prefix .. 'node:*')) do
+    call('SPUBLISH', channel, message)
   end
 end
 

@@ -11,7 +11,7 @@ local RECENT_DURATIONS = 15
 -- The only server of an upstream that is given as a URL. Its calls are counted as the upstream's.
 local ONLY_SERVER = '0'
 local others
-local unreachable, timed, grants = {}, {}, 0
+local unreachable, grants = {}, 0
 
 -- The calls under way, by route, upstream and server. With `concurrency_scope = "node"` each node has its own.
 local function running(name)
@@ -22,7 +22,9 @@ local function count_slot(name, route, upstream, server, change)
   local counts = running(name)
   add_to(counts, 'route ' .. route, change)
   add_to(counts, 'upstream ' .. upstream, change)
-  add_to(counts, 'server ' .. server, server ~= ONLY_SERVER and change or 0)
+  if server ~= ONLY_SERVER then
+    add_to(counts, 'server ' .. server, change)
+  end
 end
 
 local function is_paused(rules)
@@ -45,7 +47,11 @@ end
 
 -- The least busy server that has room. It is one that the node finds down only if all are.
 local function choose_server(name, rules, upstream)
-  local servers, first = rules.up[1] and rules.up or rules.down, totals['starts ' .. upstream] or 0
+  local servers = rules.up[1] and rules.up or rules.down
+  if servers[1] == ONLY_SERVER then
+    return ONLY_SERVER
+  end
+  local first = totals['starts ' .. upstream] or 0
   local counts, least, chosen = running(name), rules.server_cap, nil
   for index = first, first + #servers - 1 do
     local server = servers[index % #servers + 1]
@@ -81,7 +87,7 @@ local function has_room(name, route, upstream, may_be_down)
   elseif is_paused(rules) then
     return false
   elseif has_slot(name, rules, route, upstream) then
-    local earliest = math.ceil(earliest_start(rules, upstream) / 1000)
+    local earliest = rules.interval > 0 and math.ceil(earliest_start(rules, upstream) / 1000) or 0
     if now < earliest then
       tend_by(earliest)
     end
@@ -173,12 +179,11 @@ function queue.report_server(attempt, server)
 end
 
 local function take(name, attempt, job, route, upstream, server)
-  local slot = job .. ' ' .. route .. ' ' .. upstream .. ' ' .. server
-  if call('HSETNX', prefix .. 'slots:' .. name, attempt, slot) == 0 then
-    return
-  end
+  buffer.set_field(prefix .. 'slots:' .. name, attempt, job .. ' ' .. route .. ' ' .. upstream .. ' ' .. server)
   count_slot(name, route, upstream, server, 1)
-  add_to(totals, 'starts ' .. upstream, server ~= ONLY_SERVER and 1 or 0)
+  if server ~= ONLY_SERVER then
+    add_to(totals, 'starts ' .. upstream, 1)
+  end
   local rules = nodes.rules(name, route)
   if rules and rules.interval > 0 then
     totals['last start ' .. upstream] = math.max(earliest_start(rules, upstream), now * 1000 - rules.slack)
@@ -194,8 +199,19 @@ function writes.TAKE(attempt, job, route, upstream)
   take(me, attempt, job, route, upstream, rules and choose_server(me, rules, upstream) or ONLY_SERVER)
 end
 
+function reads.HAS_SLOT(name, attempt)
+  return buffer.field(prefix .. 'slots:' .. name, attempt) ~= false
+end
+
+-- For a call that is put back after a loss of data, which may have spared its slot.
+function writes.TAKE_AGAIN(attempt, ...)
+  if not reads.HAS_SLOT(me, attempt) then
+    writes.TAKE(attempt, ...)
+  end
+end
+
 function writes.REFUND(attempt)
-  local upstream = (call('HGET', prefix .. 'slots:' .. me, attempt) or ''):match(' %x+ (%x+)')
+  local upstream = (buffer.field(prefix .. 'slots:' .. me, attempt) or ''):match(' %x+ (%x+)')
   if upstream then
     add_to(totals, 'starts ' .. upstream, -1)
     if totals['last attempt ' .. upstream] == tonumber(attempt) then
@@ -205,25 +221,22 @@ function writes.REFUND(attempt)
 end
 
 function writes.FREE(name, attempt)
-  local slot = call('HGET', prefix .. 'slots:' .. name, attempt)
+  local key = prefix .. 'slots:' .. name
+  local slot = buffer.field(key, attempt)
   if slot then
     local route, upstream, server = slot:match(' (%x+) (%x+) (%x+)')
-    call('HDEL', prefix .. 'slots:' .. name, attempt)
+    buffer.set_field(key, attempt)
     count_slot(name, route, upstream, server, -1)
     queue.has_moved = true
   end
 end
 
--- One figure for each route from each call of the script is enough for an estimate.
 function writes.TOOK(route, duration)
-  if not timed[route] then
-    timed[route] = true
-    local recent = { duration }
-    for earlier in (call('HGET', prefix .. 'durations', route) or ''):gmatch('%d+') do
-      recent[#recent + 1] = #recent < RECENT_DURATIONS and earlier or nil
-    end
-    call('HSET', prefix .. 'durations', route, table.concat(recent, ' '))
+  local recent = { duration }
+  for earlier in (call('HGET', prefix .. 'durations', route) or ''):gmatch('%d+') do
+    recent[#recent + 1] = #recent < RECENT_DURATIONS and earlier or nil
   end
+  call('HSET', prefix .. 'durations', route, table.concat(recent, ' '))
 end
 
 local function next_in_line()

@@ -9,43 +9,83 @@ local SMALL_JOB = 16
 local MOST_WRITES = 100000
 local wanted = {}
 
-local function job_key(number)
-  return prefix .. 'job:' .. number
+local LOCK_TIME = 500
+-- The `version` of each job that this call has read or written. A lock follows it, after a space.
+local versions, locks, job_prefix = {}, nil, prefix .. 'job:'
+
+function records.begin_refusal()
+  locks, records.has_found = nil, false
+end
+
+function records.version(number)
+  local version = versions[number]
+  if version == nil then
+    version = raw_call('HGET', job_prefix .. number, 'version')
+    versions[number] = version
+  end
+  return version
 end
 
 -- A step that keeps losing to other nodes asks to `lock` the job. That only makes their writes
 -- wait for a moment. It gets all its locks or none, so two steps never wait for each other for long.
-function reads.JOB(number, ticket, intent)
-  local found = call('HMGET', job_key(number), 'version', 'lock')
-  local holder, ends = (found[2] or ''):match('(%x+) (%d+)')
-  if intent ~= 'read' and holder and holder ~= me and now < tonumber(ends) then
-    records.locks = nil
-    return 'locked', number, ticket
-  elseif intent == 'lock' and found[1] and records.locks then
-    table.insert(records.locks, job_key(number))
+function reads.JOB(number, intent, ticket)
+  local version = records.version(number)
+  if version and string.find(version, ' ', 1, true) then
+    local holder, ends
+    version, holder, ends = version:match('(%S+) (%x+) (%d+)')
+    if intent ~= 'read' and holder ~= me and now < tonumber(ends) then
+      locks = false
+      return 'locked', number, ticket
+    end
   end
-  return found[1], number, ticket
+  if intent == 'lock' and version and locks ~= false then
+    locks = locks or {}
+    locks[number] = version
+  end
+  return version, number, ticket
+end
+
+-- For a transaction that was not made. The job's next write ends its lock.
+function records.lock()
+  for number, version in pairs(locks or {}) do
+    writes.JOB(number, version .. ' ' .. me .. ' ' .. text(now + LOCK_TIME))
+  end
+end
+
+function writes.JOB(number, version, ...)
+  versions[number] = version
+  raw_call('HSET', job_prefix .. number, 'version', version, ...)
+end
+
+function writes.REMOVE_JOB(number)
+  versions[number] = false
+  raw_call('UNLINK', job_prefix .. number)
 end
 
 function reads.NAME(name)
-  local number = call('HGET', names_key, name)
+  local number = buffer.field(names_key, name)
   records.has_found = records.has_found or number
   return number, number
 end
 
 function reads.TICKET(ticket)
-  local number = call('HGET', names_key, 't' .. ticket)
+  local number = buffer.field(names_key, 't' .. ticket)
   return number, number, ticket
 end
 
 function reads.ID(name)
-  local ticket = call('HGET', names_key, name)
+  local ticket = buffer.field(names_key, name)
   return ticket, ticket and reads.TICKET(ticket), ticket
 end
 
+-- Without `number` it removes the name.
+function writes.NAME(name, number)
+  buffer.set_field(names_key, name, number)
+end
+
 function writes.UNLIST(name, number)
-  if call('HGET', names_key, name) == number then
-    call('HDEL', names_key, name)
+  if buffer.field(names_key, name) == number then
+    writes.NAME(name)
   end
 end
 
@@ -59,7 +99,7 @@ end
 
 function records.send_wanted()
   for number, tickets in pairs(wanted) do
-    local key, fields = job_key(number), {}
+    local key, fields = job_prefix .. number, {}
     local is_whole = tickets['*'] or call('HLEN', key) <= SMALL_JOB
     if is_whole then
       fields = call('HGETALL', key)
@@ -73,10 +113,25 @@ function records.send_wanted()
   end
 end
 
+-- New jobs get numbers above `last`.
+function records.skip_job_numbers(last)
+  last = math.max(last, totals.jobs)
+  totals.jobs = last + (partition - last) % partitions
+end
+
 -- Returns the first of `count` new numbers.
 function records.reserve(counter, count)
-  totals[counter] = totals[counter] + count
-  return totals[counter] - count + 1
+  local step = counter == 'jobs' and partitions or 1
+  totals[counter] = totals[counter] + count * step
+  return totals[counter] - (count - 1) * step
+end
+
+function reads.HAS_OLD_JOB(number)
+  return call('EXISTS', old_prefix .. 'job:' .. number)
+end
+
+function writes.REMOVE_OLD_JOB(number)
+  call('UNLINK', old_prefix .. 'job:' .. number)
 end
 
 -- A request that is about to find another job to join needs no job number, and so leaves no gap.
@@ -95,38 +150,39 @@ function reads.OTHER_RULES(name, rules)
 end
 
 -- Read your writes: a write stamps its scopes with the next job's number, and a read with a lower
--- number is out of date. The stamp `all` counts for every scope.
-function writes.WRITTEN(first, second)
-  local stamp = text(totals.jobs + 1)
-  call('ZADD', writes_key, 'GT', stamp, first, stamp, second or first)
+-- number is out of date. `all_written` is a stamp for every scope.
+local stamped, stamp
+
+function writes.WRITTEN(path, address)
+  if stamped ~= totals.jobs then
+    stamped, stamp = totals.jobs, text(totals.jobs + 1)
+  end
+  buffer.set_field(writes_key, path, stamp)
+  buffer.set_field(writes_key, address, stamp)
 end
 
-function reads.OUTDATED(number, first, second)
-  for _, stamp in ipairs(call('ZMSCORE', writes_key, first, second, 'all')) do
-    if tonumber(number) < (tonumber(stamp) or 0) then
-      return true
+function records.outdate_all()
+  totals.all_written = totals.jobs + 1
+end
+
+function reads.OUTDATED(number, path, address)
+  local newest, old = totals.all_written or 0, totals.old_writes_through or 0
+  number = tonumber(number)
+  for _, key in ipairs({ writes_key, number < old and writes_key .. ':old' or nil }) do
+    for _, found in ipairs(call('HMGET', key, path, address)) do
+      newest = math.max(newest, tonumber(found) or 0)
     end
   end
+  return number < newest
 end
 
+-- A full hash of stamps takes the place of the one before, whose stamps then count for every scope.
 function records.trim_writes()
-  local excess = math.min(call('ZCARD', writes_key) - MOST_WRITES, 64 * CHUNK)
-  if excess > 0 then
-    local newest = call('ZRANGE', writes_key, excess, excess, 'WITHSCORES')[2]
-    call('ZREMRANGEBYRANK', writes_key, 0, excess)
-    call('ZADD', writes_key, 'GT', newest, 'all')
-  end
-end
-
--- Notes an attempt in the job's history. A webhook that was given up stays on show.
-function writes.WEBHOOK(number, state, cause)
-  local key = prefix .. 'history'
-  local packed = call('ZRANGEBYSCORE', key, number, number)[1]
-  local entry = packed and cmsgpack.unpack(packed)
-  if entry and entry.webhook ~= 'failed' then
-    entry.webhook, entry.webhook_error = state, cause ~= '' and cause or nil
-    call('ZREM', key, packed)
-    call('ZADD', key, number, cmsgpack.pack(entry))
+  if call('HLEN', writes_key) >= MOST_WRITES then
+    call('UNLINK', writes_key .. ':old')
+    call('RENAME', writes_key, writes_key .. ':old')
+    totals.all_written = math.max(totals.all_written or 0, totals.old_writes_through or 0)
+    totals.old_writes_through = totals.jobs + 1
   end
 end
 

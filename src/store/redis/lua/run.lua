@@ -3,6 +3,10 @@
 -- A transaction is a list of reads, each with the answer that the node has assumed, and a list of
 -- writes. The writes are made only if every answer is as assumed, so one that fails changes nothing.
 -- The node is then told the real answers, and runs its step again.
+--
+-- It comes as one run of values, since a table for each command would cost more than the command. A read
+-- is its number of words, the assumed answer and those words. A zero follows the last. A write is its number
+-- of words and those words. A run that is too long for Lua's stack comes as an array.
 
 -- A call from a connection that its node has given up must not run late, since the node has by then
 -- assumed that it never will. A node that was taken for dead must join again, and so must one that
@@ -15,65 +19,84 @@ elseif header.join and call('ZCOUNT', old_prefix .. 'leases', text(now), '+inf')
   return redis.error_reply('OLDER nodes of format 1 have leases')
 elseif header.join then
   membership.join(header.join)
+else
+  node.had_lapsed = nil
 end
+records.skip_job_numbers(header.last_job)
 node.takes_no_work = header.takes_no_work and 1 or nil
 if header.settings then
   nodes.configure(header.settings)
 end
 
-local LOCK_TIME = 500
-
-local function perform(operations, command)
-  local operation = operations[command[1]]
-  if operation then
-    return operation(unpack(command, 2))
-  end
-  return call(unpack(command))
+local function run_command(name, key, ...)
+  return call(name, prefix .. key, ...)
 end
 
 local function spell(answer)
-  if type(answer) == 'table' then
-    return table.concat(answer, ' ')
+  if answer == true or not answer then
+    return answer and '1' or ''
   end
-  return answer == true and '1' or tostring(answer or '')
+  return type(answer) == 'table' and table.concat(answer, ' ') or tostring(answer)
 end
 
--- Returns the real answers, unless they are all as assumed.
-local function check(assumptions)
-  local answers, numbers, tickets, is_sound = {}, {}, {}, true
-  records.has_found, records.locks = false, {}
-  for index, assumption in ipairs(assumptions) do
-    local answer, number, ticket = perform(reads, assumption[2])
-    answers[index], numbers[index], tickets[index] = spell(answer), number or nil, ticket
-    is_sound = is_sound and answers[index] == assumption[1]
+-- The answer to the read that begins at `at`, then the job and the ticket that it is about.
+local function answer_to(words, at)
+  local read = reads[words[at + 2]]
+  local answer, number, ticket = (read or run_command)(unpack(words, read and at + 3 or at + 2, at + 1 + words[at]))
+  return spell(answer), number, ticket
+end
+
+-- Returns where the writes begin, if every answer is as assumed.
+local function check(words)
+  local at = 1
+  while words[at] ~= 0 do
+    local assumed = words[at + 1]
+    -- Most reads are of a job, and find it unlocked and unchanged.
+    local is_current = words[at + 2] == 'JOB' and records.version(words[at + 3]) == assumed
+    if not assumed or not (is_current or answer_to(words, at) == assumed) then
+      return nil
+    end
+    at = at + 2 + words[at]
   end
-  if is_sound then
-    return nil
+  return at + 1
+end
+
+-- Gives the node what it needs to run the step again.
+local function refuse(words)
+  local at, answers = 1, {}
+  records.begin_refusal()
+  while words[at] ~= 0 do
+    local answer, number, ticket = answer_to(words, at)
+    answers[#answers + 1] = answer
+    if number then
+      records.want(number, ticket)
+    end
+    at = at + 2 + words[at]
   end
-  for _, key in ipairs(records.locks or {}) do
-    call('HSET', key, 'lock', me .. ' ' .. text(now + LOCK_TIME))
-  end
-  for index, number in pairs(numbers) do
-    records.want(number, tickets[index])
-  end
-  return answers
+  records.lock()
+  reply.answers[#reply.answers + 1] = answers
 end
 
 local verdicts, has_written = {}, false
 for index = 2, #ARGV do
-  local transaction = cmsgpack.unpack(ARGV[index])
-  local answers = check(transaction[1])
-  verdicts[index - 1] = answers and '0' or '1'
-  if answers then
-    reply.answers[#reply.answers + 1] = answers
-  else
-    for _, command in ipairs(transaction[2]) do
-      perform(writes, command)
-      has_written = true
-    end
+  local words = { cmsgpack.unpack(ARGV[index]) }
+  words = tonumber(words[1]) and words or words[1]
+  local at = check(words)
+  verdicts[index - 1] = at and '1' or '0'
+  if not at then
+    refuse(words)
+  end
+  while words[at] do
+    local write, last = writes[words[at + 1]], at + words[at]
+    local perform = write or run_command
+    perform(unpack(words, write and at + 2 or at + 1, last))
+    at, has_written = last + 1, true
+  end
+  if queue.has_moved and at then
     queue.dispatch()
   end
 end
+history.save()
 reply.verdicts = table.concat(verdicts)
 
 -- If the reply is lost, the node finds out from these which of its transactions were made.
@@ -81,19 +104,21 @@ if has_written then
   node.serial = header.serial
   call('SET', prefix .. 'verdicts:' .. me, reply.verdicts)
 end
-reply.heard = node.serial or 0
 if header.spare_numbers > 0 then
   reply.spare = { records.reserve('jobs', header.spare_numbers), records.reserve('tickets', header.spare_numbers) }
 end
 if header.tend then
+  buffer.flush_all()
   membership.tend(header.tend)
+  local clock = redis.call('TIME')
+  reply.time = clock[1] * 1000000 + clock[2]
 end
 if not header.join then
   queue.dispatch()
 end
 queue.notify_followers()
 records.send_wanted()
+reply.heard, reply.last_job = node.serial or 0, totals.jobs
 save_counters()
-local clock = call('TIME')
-reply.time = clock[1] * 1000000 + clock[2]
+buffer.flush_all()
 return cmsgpack.pack(reply)

@@ -26,7 +26,13 @@ end
 
 -- The upstream of each route that has jobs waiting.
 function waiting.routes()
-  backlog = backlog or read_hash(prefix .. 'backlog')
+  if not backlog then
+    local list = call('HGETALL', prefix .. 'backlog')
+    backlog = {}
+    for index = 1, #list, 2 do
+      backlog[list[index]] = list[index + 1]
+    end
+  end
   return backlog
 end
 

@@ -1,0 +1,110 @@
+//! What one trial runs on: a replicated Redis, three nodes, and their upstreams.
+
+use std::net::SocketAddr;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use parking_lot::Mutex;
+
+use super::network::{Network, PASSWORD};
+use super::{Plan, Setup};
+use crate::support::redis::Redis;
+use crate::support::replicated::Replicated;
+use crate::support::sharded::Sharded;
+use crate::support::{Launch, Proxy};
+
+pub const NODES: usize = 3;
+/// Each has an upstream of its own.
+pub const ROUTES: [&str; 3] = ["/reports", "/orders", KEYED];
+pub const KEYED: &str = "/payments";
+/// How long Redis has to repair itself after a fault.
+const LONGEST_REPAIR: Duration = Duration::from_secs(90);
+
+pub struct Rig {
+    pub network: Network,
+    pub store: Servers,
+    /// `None` while one is dead.
+    pub nodes: [Mutex<Option<Proxy>>; NODES],
+    /// Where each node listens, or last did.
+    pub addresses: Mutex<Vec<SocketAddr>>,
+}
+
+pub enum Servers {
+    Sentinel(Replicated),
+    Cluster(Sharded),
+}
+
+impl Rig {
+    pub fn start(plan: &Plan, upstreams: &[SocketAddr]) -> Rig {
+        let network = Network::new();
+        let store = match plan.setup {
+            Setup::Cluster => Servers::Cluster(Sharded::start(3, true, &network)),
+            setup => Servers::Sentinel(Replicated::start(setup.replicas(), 3, &network)),
+        };
+        let nodes: [_; NODES] = std::array::from_fn(|index| {
+            let login = format!("node-{index}:{PASSWORD}@");
+            let url = match &store {
+                Servers::Sentinel(it) => it.url(&login),
+                Servers::Cluster(it) => it.url(&login),
+            };
+            let launch = Launch::new(&["serve", "--config", "longhold.toml"]);
+            launch
+                .file("longhold.toml", config(plan, &url, upstreams))
+                .start()
+        });
+        Rig {
+            addresses: Mutex::new(nodes.iter().map(|it| it.address).collect()),
+            nodes: nodes.map(|it| Mutex::new(Some(it))),
+            network,
+            store,
+        }
+    }
+
+    pub fn servers(&self) -> &[Redis] {
+        match &self.store {
+            Servers::Sentinel(it) => &it.servers,
+            Servers::Cluster(it) => &it.servers,
+        }
+    }
+
+    /// Waits until every replica follows its primary again, and returns the primaries' indexes.
+    pub fn repaired(&self) -> Result<Vec<usize>> {
+        let began = Instant::now();
+        loop {
+            let primaries = match &self.store {
+                Servers::Sentinel(it) => it.primary().map(|it| vec![it]),
+                Servers::Cluster(it) => it.primaries(),
+            };
+            if let Some(primaries) = primaries {
+                return Ok(primaries);
+            }
+            ensure!(
+                began.elapsed() < LONGEST_REPAIR,
+                "Redis did not repair itself"
+            );
+            thread::sleep(Duration::from_millis(50));
+        }
+    }
+}
+
+/// A planted config breaks each promise that the checker holds it to.
+fn config(plan: &Plan, store: &str, upstreams: &[SocketAddr]) -> String {
+    let mut config = format!(
+        "listen = '127.0.0.1:0'\nthreads = 1\nstore = '{store}'\nlease = '2s'\nconcurrency = 4
+         first_hold = '100ms'\nhold = '500ms'\nresult_ttl = '10m'\n"
+    );
+    config += &match plan.is_planted {
+        true => "rerun_interrupted = true\nidentity = []\n".into(),
+        false => format!("store_replicas = {}\n", plan.setup.store_replicas()),
+    };
+    for (route, upstream) in ROUTES.iter().zip(upstreams) {
+        let name = &route[1..];
+        config += &format!("[upstreams.{name}]\nservers = ['http://{upstream}']\n");
+        config += &format!("[[route]]\npath = '{route}'\nupstream = '{name}'\n");
+        if *route == KEYED {
+            config += "idempotency = true\nidentity = ['header:Authorization']\n";
+        }
+    }
+    config
+}
