@@ -16,6 +16,8 @@ mod report;
 mod rounds;
 mod scenarios;
 mod store;
+#[path = "../../tests/support/mod.rs"]
+mod support;
 mod tls;
 mod wrk;
 

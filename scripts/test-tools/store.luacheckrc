@@ -2,7 +2,7 @@
 std = 'lua51'
 read_globals = {
   'redis', 'cmsgpack', 'KEYS', 'ARGV', 'prefix', 'old_prefix', 'header', 'me', 'now', 'CHUNK', 'format',
-  'format_key', 'raw_call', 'text', 'tend_by', 'partition', 'partitions', 'counters', 'add_to', 'save_counters',
+  'format_key', 'raw_call', 'text', 'lazy', 'prefixed', 'tend_by', 'partition', 'partitions', 'counters', 'add_to', 'save_counters',
 }
 globals = {
   'call', 'reads', 'writes', 'reply', 'totals', 'buffer', 'nodes', 'records', 'history', 'waiting', 'queue', 'loss',

@@ -170,3 +170,34 @@ fn a_batch_that_is_answered_with_no_id_leaves_no_part_behind() {
     assert_eq!(client.response().column("body"), ["/a", "/b"]);
     cluster.await_empty();
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_write_still_closes_a_cached_read_after_more_paths_than_redis_remembers() {
+    let (cluster, [a]) = Cluster::of(
+        "hold = '5m'\ncache_ttl = '5m'\nlease = '2s'\ntrusted_proxies = ['127.0.0.1/32']",
+    );
+    let run = |request, answer| assert_answered(a.send(request), cluster.upstream.call(), answer);
+    let overflow = || {
+        let mut fill = redis::cmd("HSET");
+        fill.arg(format!("{PREFIX}writes"));
+        cluster
+            .redis
+            .query::<()>(fill.arg(Vec::from_iter((0..100_000).map(|it| (it, 0)))));
+        eventually("the stamps are set aside", || {
+            !cluster.redis.ask::<bool>(&format!("EXISTS {PREFIX}writes"))
+        });
+    };
+    for path in ["/kept", "/forgotten", "/unwritten"] {
+        run(get(path), "old");
+    }
+    for path in ["/kept", "/forgotten"] {
+        run(post(path, "").with("X-Forwarded-For", "10.0.0.1"), "");
+    }
+    overflow();
+    a.fetch(get("/unwritten")).assert_ok("old");
+    run(get("/kept"), "new");
+    overflow();
+    a.fetch(get("/kept")).assert_ok("new");
+    run(get("/forgotten"), "new");
+}

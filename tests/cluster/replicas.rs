@@ -20,7 +20,7 @@ fn a_write_that_no_replica_confirms_is_neither_promised_nor_sent() {
     let a = node(&group, &upstream, 1);
     a.await_store_up();
     group.servers[1].pause();
-    a.fetch(post("/pay", ""))
+    a.fetch(payment("k"))
         .assert_problem(503, "store_unavailable");
     assert_mentions(&a.wait_for_log("the store is down"), &["store_replicas"]);
     upstream.assert_calls(0);

@@ -74,7 +74,7 @@ fn a_failover_to_a_replica_that_confirmed_loses_no_id_and_repeats_no_write() {
     b.assert_replays(payment("ended"), &large);
     upstream.assert_calls(3);
     assert_eq!(a.metric("store_losses_total"), Some(0.0));
-    assert_eq!(Jobs::of(b.directory()).records("list").len(), 3);
+    assert_eq!(Jobs::of(b.directory()).records("export").len(), 3);
 }
 
 #[test]

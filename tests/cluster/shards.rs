@@ -65,7 +65,7 @@ fn upstreams_are_spread_over_shards_and_any_node_serves_their_ids() {
     assert_eq!((a.total("queued_jobs"), a.total("running_calls")), (3, 2));
 
     a.tell(Ticket::of(&queued[1]).cancel());
-    let last = a.status(&Ticket::of(&queued[2]))["job"].as_u64().unwrap();
+    let last = a.listed("state=queued")[0]["job"].as_u64().unwrap();
     a.cancel_job(last).assert_status(200);
     for (redirect, call) in running {
         call.ok(pattern(300 << 10));
@@ -225,6 +225,21 @@ fn the_slots_are_where_the_manual_says_and_a_plain_url_is_refused() {
         &format!("store = '{}'", servers[0].url()),
     );
     assert_fails(&plain.run(), &["write redis+cluster://"]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_cluster_of_one_shard_takes_either_url_but_not_both() {
+    let (redis, upstream) = (Sharded::start(1, false, &Direct), Upstream::start());
+    let launch =
+        |url: String| Launch::serve(&upstream.url(), &format!("store = '{url}'\n{DETACHED}"));
+    let plain = launch(redis.servers[0].url()).start();
+    let redirect = plain.promise(post("/pay", ""));
+    upstream.call().ok("paid");
+    plain.result(&redirect).assert_ok("paid");
+    plain.drain();
+    plain.stopped();
+    assert_fails(&launch(redis.url("")).run(), &["could not find"]);
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod hop;
 mod quick;
 mod redis;
 mod restart;
+mod shards;
 mod spill;
 mod status;
 mod submit;
@@ -52,6 +53,7 @@ const ALL: &[Scenario] = &[
     scenario("batch", |machine| Box::pin(batch::run(machine))),
     scenario("status", |machine| Box::pin(status::run(machine))),
     scenario("redis", |machine| Box::pin(redis::beside_bullmq(machine))),
+    scenario("shards", |machine| Box::pin(shards::busiest(machine))),
     scenario("nodes", |machine| Box::pin(redis::across_nodes(machine))),
     scenario("tenants", |machine| Box::pin(tenants::run(machine))),
 ];

@@ -15,11 +15,11 @@ use crate::origin::Origin;
 use crate::report::Row;
 use crate::rounds::{Figure, median, medians_of};
 
-const WIDTH: usize = 64;
-const WARM_UP: Duration = Duration::from_secs(2);
-const SPAN: Duration = Duration::from_secs(5);
-const MOST_JOBS: usize = 1_000_000;
-const ALWAYS_AN_ID: &str = "first_hold = '0s'";
+pub const WIDTH: usize = 64;
+pub const WARM_UP: Duration = Duration::from_secs(2);
+pub const SPAN: Duration = Duration::from_secs(5);
+pub const MOST_JOBS: usize = 1_000_000;
+pub const ALWAYS_AN_ID: &str = "first_hold = '0s'";
 const ORDER: &str = r#"{"amount": 42}"#;
 
 #[derive(Clone, Copy)]
@@ -49,7 +49,7 @@ pub async fn beside_bullmq(machine: &Machine) -> Result<Vec<Row>> {
             Side::Longhold(settings) => {
                 let node = setup.node(machine, settings).await?;
                 setup
-                    .measure(async |span| submit(node.address, span).await)
+                    .measure(async |span| submit(node.address, &["orders"], span).await)
                     .await
             }
             Side::BullMq => {
@@ -70,9 +70,9 @@ pub async fn beside_bullmq(machine: &Machine) -> Result<Vec<Row>> {
             )
         };
         [
-            row("jobs a second through Redis", "jobs/s", &rate).at_least(2.0),
+            row("jobs a second through Redis", "jobs/s", &rate).at_least(3.0),
             row("Redis round trips per job", "trips", &trips),
-            row("Redis CPU per job", "µs", &cpu),
+            row("Redis CPU per job", "µs", &cpu).must_reach(0.5),
         ]
     };
     let both = [
@@ -157,15 +157,20 @@ impl Setup {
     }
 }
 
-/// Gives the jobs that were done, and the seconds that they took.
-async fn submit(node: SocketAddr, span: Duration) -> Result<(usize, f64)> {
+/// Gives the jobs that were done, and the seconds that they took. Each client keeps to one of `routes`.
+pub async fn submit(
+    node: SocketAddr,
+    routes: &[&'static str],
+    span: Duration,
+) -> Result<(usize, f64)> {
     let (start, mut submitters) = (Instant::now(), JoinSet::new());
     for client in 0..WIDTH {
         let mut connection = Connection::open(node).await?;
+        let route = routes[client % routes.len()];
         submitters.spawn(async move {
             let mut jobs = 0;
             while start.elapsed() < span {
-                let target = format!("/orders/{client}/{jobs}");
+                let target = format!("/{route}/{client}/{jobs}");
                 connection.send(&target, ORDER).await?;
                 let mut result = connection.response().await?;
                 if let Ok(hop) = result.expect_redirect() {

@@ -120,7 +120,7 @@ impl Faults<'_> {
         loop {
             pause(dice, 12000);
             let (index, wait) = (dice.roll(group.sentinels.len()), || {
-                pause(dice, LONGEST_FAULT)
+                pause(dice, LONGEST_FAULT);
             });
             let kill = || {
                 group.sentinels[index].kill();
@@ -193,13 +193,13 @@ impl Faults<'_> {
             ("a primary killed while its replicas lag", &lose),
             ("a primary stalled", &stall),
             ("a primary's links cut", &|| {
-                break_links(EVERYONE, Break::Cut)
+                break_links(EVERYONE, Break::Cut);
             }),
             ("a primary's links stalled", &|| {
-                break_links(EVERYONE, Break::Stall)
+                break_links(EVERYONE, Break::Stall);
             }),
             ("a primary that only nodes can reach", &|| {
-                break_links(&["redis", "sentinel"], Break::Stall)
+                break_links(&["redis", "sentinel"], Break::Stall);
             }),
             ("a replica killed", &|| kill(&servers[replica])),
             ("a failover by command", &fail_over),

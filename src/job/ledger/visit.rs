@@ -234,8 +234,9 @@ impl<R: Request> Ledger<R> {
                 downloader,
             }),
         };
-        // Even a head alone gives a cookie away.
-        ending.collected |= !peek || ending.is_for_one();
+        // Only a read's result can go to a later request. Even a head alone gives a cookie away.
+        ending.collected |=
+            matches!(claim.join, Join::Read { .. }) && (!peek || ending.is_for_one());
         if !peek {
             ticket.request = None;
             let is_live = ending.response_is(Response::is_live);

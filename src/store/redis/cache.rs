@@ -42,7 +42,7 @@ impl StoredJob {
         self.record.len() + self.message.len() + ENTRY_BYTES
     }
 
-    pub fn bytes(&self) -> usize {
+    fn bytes(&self) -> usize {
         self.own_bytes() + self.tickets.values().map(ticket_bytes).sum::<usize>()
     }
 }

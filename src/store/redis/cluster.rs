@@ -11,6 +11,7 @@ use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 
 use super::command::prefix;
+use super::connection::Connection;
 use super::dialer::Transport;
 use super::fault::Fault;
 use crate::config::{PartitionId, RedisAddress};
@@ -59,12 +60,7 @@ impl Cluster {
     ) -> Result<RedisAddress, Fault> {
         let login = self.transport.login();
         let connection = self.transport.connect(server, &login).await?;
-        let mut probe = redis::pipe();
-        match connection
-            .commands
-            .query(probe.exists(prefix(partition)))
-            .await
-        {
+        match probe(&connection, partition).await {
             Ok(()) | Err(Fault::Moving) => Ok(server.clone()),
             // A cluster that does not know how clients reach it names only the port.
             Err(Fault::Moved(Some(primary))) if primary.host.is_empty() => {
@@ -74,4 +70,13 @@ impl Cluster {
             Err(fault) => Err(fault),
         }
     }
+}
+
+/// Fails with a redirect unless the server has the partition.
+pub async fn probe(connection: &Connection, partition: PartitionId) -> Result<(), Fault> {
+    let mut read = redis::pipe();
+    connection
+        .commands
+        .query(read.exists(prefix(partition)))
+        .await
 }

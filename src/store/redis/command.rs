@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::NodeId;
@@ -29,9 +30,11 @@ pub struct Command {
 }
 
 /// Commands in order, as `run.lua` reads them.
+#[derive(Default)]
 pub struct CommandList {
     values: usize,
     packed: Vec<u8>,
+    records: SmallVec<[Bytes; 4]>,
 }
 
 /// A key's name without its prefix, which the script adds, and what it is for, if anything.
@@ -73,17 +76,8 @@ impl Command {
 }
 
 impl CommandList {
-    pub fn with_capacity(bytes: usize) -> CommandList {
-        let packed = Vec::with_capacity(bytes);
-        CommandList { values: 0, packed }
-    }
-
     pub fn len(&self) -> usize {
         self.values
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.packed.len()
     }
 
     pub fn push(&mut self, write: Command) {
@@ -101,9 +95,10 @@ impl CommandList {
         pack(word, &mut self.packed);
     }
 
-    pub fn push_field(&mut self, name: impl Word, value: impl Word) {
-        self.push_word(&name);
-        self.push_word(&value);
+    /// For a long word, which must not be among its command's first three.
+    pub fn push_record(&mut self, record: Bytes) {
+        self.packed.push(rmp::Marker::True.to_u8());
+        self.records.push(record);
     }
 
     /// A read that assumes nothing never holds.
@@ -125,19 +120,30 @@ impl CommandList {
         self.values = 0;
         self.packed.clear();
         self.packed.shrink_to(4096);
+        self.records.clear();
     }
 
-    pub fn append(&mut self, later: &CommandList) {
+    pub fn append(&mut self, later: &mut CommandList) {
         self.values += later.values;
         self.packed.put(&later.packed);
+        self.records.append(&mut later.records);
     }
 
-    pub fn into_transaction(self) -> Vec<u8> {
-        if self.values <= MOST_LOOSE_VALUES {
-            return self.packed;
-        }
-        let length = (self.values as u32).to_be_bytes();
-        [&[rmp::Marker::Array32.to_u8()][..], &length, &self.packed].concat()
+    /// Takes the list as the script's arguments for one transaction.
+    pub fn take_arguments(&mut self) -> Vec<Bytes> {
+        let count = self.records.len() as u64;
+        rmp::encode::write_uint(&mut self.packed, count).expect("a vector takes any write");
+        let length = (self.values as u32 + 1).to_be_bytes();
+        let words = match self.values < MOST_LOOSE_VALUES {
+            true => self.packed.clone(),
+            false => [&[rmp::Marker::Array32.to_u8()][..], &length, &self.packed].concat(),
+        };
+        let arguments = [words.into()]
+            .into_iter()
+            .chain(self.records.drain(..))
+            .collect();
+        self.clear();
+        arguments
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{
     AsyncConnectionConfig, Cmd, FromRedisValue, InfoDict, Pipeline, PushInfo, PushKind,
@@ -106,13 +107,13 @@ impl Connection {
         &self,
         prefix: &str,
         header: &Header,
-        transactions: impl Iterator<Item = &'a [u8]>,
+        transactions: impl Iterator<Item = &'a Bytes>,
         may_overfill: bool,
     ) -> Cmd {
         let mut call = redis::cmd("EVALSHA");
         call.arg((&self.digests[usize::from(may_overfill)], 1, prefix));
         call.arg(rmp_serde::to_vec_named(header).expect("it is plain data"));
-        transactions.for_each(|it| _ = call.arg(it));
+        transactions.for_each(|it| _ = call.arg(&**it));
         call
     }
 

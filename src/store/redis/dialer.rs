@@ -6,7 +6,7 @@ use redis::{ProtocolVersion, RedisConnectionInfo};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::cluster::Cluster;
+use super::cluster::{self, Cluster};
 use super::connection::Connection;
 use super::fault::{Fault, StoreError};
 use super::sentinel::Sentinels;
@@ -85,14 +85,28 @@ impl Dialer {
     }
 
     pub async fn dial(&self, partition: PartitionId) -> Result<(Connection, Server), Fault> {
-        let url = &self.transport.settings.url;
         let primary = match &self.finder {
-            Finder::Single => return self.dial_primary(&url.addresses[0]).await,
+            Finder::Single => return self.dial_single().await,
             Finder::Sentinels(sentinels) => sentinels.primary().await?,
             Finder::Cluster(cluster) => cluster.primary_of(partition).await?,
         };
         let dialed = self.dial_primary(&primary).await;
         dialed.map_err(|it| it.at(format!("its primary {primary}")))
+    }
+
+    /// A cluster will do, if it has the one hash slot here or hides its shards behind a proxy.
+    async fn dial_single(&self) -> Result<(Connection, Server), Fault> {
+        let url = &self.transport.settings.url;
+        let (connection, server) = self.dial_primary(&url.addresses[0]).await?;
+        if server.mode().as_deref() == Some("cluster")
+            && let Err(Fault::Moved(_)) = cluster::probe(&connection, PartitionId::FIRST).await
+        {
+            let scheme = url.scheme(url.is_tls).replace("://", "+cluster://");
+            return Err(Fault::Redis(format!(
+                "it is part of a cluster; write {scheme}"
+            )));
+        }
+        Ok((connection, server))
     }
 
     async fn dial_primary(&self, address: &RedisAddress) -> Result<(Connection, Server), Fault> {

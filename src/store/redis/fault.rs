@@ -58,6 +58,11 @@ pub enum Fault {
          or wait for the `lease` of one that has crashed, and start this node again"
     )]
     OlderNodes,
+    #[error(
+        "it has nodes or jobs that came through the other of redis:// and redis+cluster://, whose ids \
+         this node could not find; stop those nodes once their results have expired"
+    )]
+    OtherPartitions,
     #[error("its data of format 1 cannot be moved to format 2 ({0}); what is left was not changed")]
     Unmovable(String),
     /// A script stopped part way.
@@ -92,6 +97,7 @@ impl Fault {
             | Fault::Newer(_)
             | Fault::Evicts(_)
             | Fault::OlderNodes
+            | Fault::OtherPartitions
             | Fault::Unmovable(_)
             | Fault::Script(_) => true,
             Fault::Unavailable(_)
@@ -135,6 +141,7 @@ impl From<ServerError> for Fault {
             "FORMAT" => Fault::Newer(details.into()),
             "FENCED" => Fault::Fenced,
             "OLDER" => Fault::OlderNodes,
+            "PARTITIONS" => Fault::OtherPartitions,
             "READONLY" => Fault::ReadOnly,
             "OOM" => Fault::Full,
             "ASK" | "TRYAGAIN" => Fault::Moving,

@@ -25,10 +25,15 @@ pub struct StoredEntry {
     pub label: String,
     pub state: String,
     pub created: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub started: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub ended: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<FailureKind>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub webhook: Option<WebhookState>,
@@ -124,7 +129,7 @@ pub fn replace(
     if let Some(entry) = entry {
         let mut packed = Vec::with_capacity(256);
         rmp_serde::encode::write_named(&mut packed, &entry).expect("it is plain data");
-        writes.push_word(&packed[..]);
+        writes.push_record(packed.into());
     }
 }
 

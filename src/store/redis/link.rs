@@ -18,7 +18,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, poll_immediate, ready};
 use tokio::time::{sleep, sleep_until};
 
-use super::commit::{self, Commit};
+use super::commit;
 use super::connection::Connection;
 use super::dialer::Dialer;
 use super::fault::Fault;
@@ -229,11 +229,18 @@ impl Link {
         (header.serial, header.heard) = (self.serial, self.heard);
         header.is_draining = store.phase() > Phase::Serving;
         header.takes_no_work = header.is_draining || partition.is_migrating();
+        header.waits_for_replicas = redis.settings.replicas > 0;
         header.partition = (self.id.0, partition.count);
         header.last_job = redis.last_job.load(Ordering::Relaxed);
         header.settings = self.changed_settings(&context);
 
-        let (sent, transactions) = (Instant::now(), steps.iter().map(|it| &*it.commit.packed));
+        let (sent, transactions) = (
+            Instant::now(),
+            steps
+                .iter()
+                .flat_map(|it| &it.commit)
+                .flat_map(|it| &it.arguments),
+        );
         let may_overfill = !steps.iter().any(needs_room);
         let call = connection.script_call(&partition.prefix, &header, transactions, may_overfill);
         let mut reply = connection.send(call, redis.settings.replicas).boxed();
@@ -311,8 +318,13 @@ impl Link {
             step.work.run(ledger, now);
             ledger.tables.workspace.spare.new_jobs += ledger.tables.numbers_used[0];
             self.runs += 1;
-            step.commit =
-                commit::prepare(ledger, me, format!("{me}.{:x}", self.runs), step.swept, now);
+            step.commit = Some(commit::prepare(
+                ledger,
+                me,
+                format!("{me}.{:x}", self.runs),
+                step.swept,
+                now,
+            ));
             swap(&mut ledger.tables.knowledge, &mut step.knowledge);
             empty(&mut ledger.jobs);
             empty(&mut ledger.tickets);
@@ -347,7 +359,7 @@ impl Link {
 
     /// Notes why a transaction was not made, for its step's next run.
     fn learn(&mut self, step: &mut Pending, answers: Vec<String>) {
-        let (commit, knowledge) = (take(&mut step.commit), &mut step.knowledge);
+        let (commit, knowledge) = (step.take_commit(), &mut step.knowledge);
         commit
             .written
             .iter()
@@ -371,11 +383,11 @@ impl Link {
 
     /// Acts on a step whose transaction was made in the call `serial`.
     pub fn complete(&mut self, mut step: Pending, serial: u64) {
-        let (store, commit) = (self.store.clone(), take(&mut step.commit));
+        let (store, commit) = (self.store.clone(), step.take_commit());
         if commit.lacks_body {
             return step.work.fail(Down { is_in_doubt: false });
         }
-        let Commit { effects, .. } = commit;
+        let effects = commit.effects;
         let partition = store.partition(self.id);
         {
             let mut in_hand = partition.in_hand();
@@ -456,6 +468,6 @@ fn needs_room(step: &Pending) -> bool {
 }
 
 pub fn fail_in_doubt(step: &mut Pending) {
-    let is_in_doubt = step.commit.has_writes;
+    let is_in_doubt = step.has_writes();
     step.work.fail(Down { is_in_doubt });
 }

@@ -16,7 +16,7 @@ use super::command::{Key, command};
 use super::connection::Connection;
 use super::fault::Fault;
 use super::in_hand::LastSeen;
-use super::link::{Link, fail_in_doubt};
+use super::link::Link;
 use super::outbox::Pending;
 use super::script::{
     Header, Holdings, Joined, Joining, RouteSettings, Settings, Tended, Tending, millis,
@@ -27,6 +27,7 @@ use crate::config::{ConcurrencyScope, PartitionId, Route};
 use crate::job::{
     AttemptId, Claim, Interruption, Item, JobNumber, Join, Phase, RouteLimits, TicketKey, Time,
 };
+use crate::store::Down;
 use crate::store::history::MOST_KEPT;
 use crate::store::step::IfDown;
 
@@ -182,17 +183,16 @@ impl Link {
         let mut verdicts = joined.verdicts.bytes().filter(|_| was_applied);
         let mut again = Vec::new();
         for mut step in steps {
-            let was_made = verdicts.next() == Some(b'1') && step.commit.has_writes;
+            let was_made = verdicts.next() == Some(b'1') && step.has_writes();
             // A lapsed node's tickets and slots have been taken from it.
             if was_made && !joined.has_lapsed {
                 self.complete(step, serial);
                 continue;
             }
-            let is_in_doubt = step.commit.has_writes && (was_made || !(is_intact || was_applied));
+            let is_in_doubt = step.has_writes() && (was_made || !(is_intact || was_applied));
             // A step that was on its way at two breaks may be what causes them.
             if step.if_down != IfDown::Wait && (is_in_doubt || step.breaks > 1) {
-                step.commit.has_writes = is_in_doubt;
-                fail_in_doubt(&mut step);
+                step.work.fail(Down { is_in_doubt });
             }
             step.knowledge = Default::default();
             again.extend((!step.work.has_failed()).then_some(step));
@@ -340,7 +340,7 @@ impl Link {
         match holdings.slots.is_empty() && holdings.visits.is_empty() {
             true if is_me => return Err(Fault::Closed),
             true => {
-                tracing::warn!(%node, hash_slot = self.hash_slot(), "a node's lease has lapsed, and its jobs are recovered")
+                tracing::warn!(%node, hash_slot = self.hash_slot(), "a node's lease has lapsed, and its jobs are recovered");
             }
             false => {
                 let how = match is_me {

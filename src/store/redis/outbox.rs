@@ -19,7 +19,7 @@ pub struct Pending {
     pub if_down: IfDown,
     pub knowledge: Knowledge,
     /// What its last run came to, while that is on its way.
-    pub commit: Commit,
+    pub commit: Option<Box<Commit>>,
     /// The lapsed node for which this one acts.
     pub on_behalf_of: Option<NodeId>,
     /// The record whose deadline it sees to.
@@ -74,12 +74,20 @@ impl Pending {
             work: Box::new(work),
             if_down,
             knowledge: Knowledge::default(),
-            commit: Commit::default(),
+            commit: None,
             on_behalf_of: None,
             swept: None,
             breaks: 0,
         };
         (step, receiver)
+    }
+
+    pub fn has_writes(&self) -> bool {
+        self.commit.as_ref().is_some_and(|it| it.has_writes)
+    }
+
+    pub fn take_commit(&mut self) -> Box<Commit> {
+        self.commit.take().expect("a step runs before it is sent")
     }
 
     /// A step of the link's own, which nobody waits for.

@@ -40,6 +40,7 @@ pub struct Header {
     pub takes_no_work: bool,
     #[serde(skip)]
     pub is_draining: bool,
+    pub waits_for_replicas: bool,
     pub spare_numbers: u64,
     /// A job's number leaves the first as its remainder when it is divided by the second.
     pub partition: (u8, u8),

@@ -42,6 +42,11 @@ impl Server {
         self.info.as_ref()?.get("connected_slaves")
     }
 
+    /// `standalone`, `cluster` or `sentinel`. Valkey has its own name for this.
+    pub fn mode(&self) -> Option<String> {
+        self.fact("redis_mode").or(self.fact("server_mode"))
+    }
+
     /// Whether it is what the URL says, and new enough.
     pub fn check_kind(&self, url: &RedisUrl) -> Result<(), Fault> {
         let major = |version: &String| version.split('.').next()?.parse::<u32>().ok();
@@ -49,20 +54,16 @@ impl Server {
         if let Some(old) = self.fact("redis_version").filter(is_old) {
             return Err(Fault::Old(old));
         }
-        let (mode, redis) = (
-            self.fact("redis_mode").or(self.fact("server_mode")),
-            if url.is_tls { "rediss" } else { "redis" },
-        );
-        Err(Fault::Redis(match (mode.as_deref(), &url.topology) {
-            (Some("sentinel"), _) => format!("it is a sentinel; write {redis}+sentinel://"),
-            (Some("cluster"), Topology::Single) => {
-                format!("it is part of a cluster; write {redis}+cluster://")
-            }
-            (Some("standalone"), Topology::Cluster) => {
-                format!("it is not part of a cluster; write {redis}://")
-            }
-            _ => return Ok(()),
-        }))
+        let redis = if url.is_tls { "rediss" } else { "redis" };
+        Err(Fault::Redis(
+            match (self.mode().as_deref(), &url.topology) {
+                (Some("sentinel"), _) => format!("it is a sentinel; write {redis}+sentinel://"),
+                (Some("standalone"), Topology::Cluster) => {
+                    format!("it is not part of a cluster; write {redis}://")
+                }
+                _ => return Ok(()),
+            },
+        ))
     }
 
     /// Whether it can take steps now, and keep them.

@@ -55,6 +55,8 @@ pub struct Transaction {
     /// Each with the answer that is assumed. `None` means that this run only asks, and is not committed.
     pub reads: Vec<(Command, Option<String>)>,
     pub writes: CommandList,
+    /// Where `commit` puts the transaction together.
+    pub whole: CommandList,
     /// The last write that was noted, since a step often notes the same one again.
     written: Option<[Scope; 2]>,
     /// Every job that the run has asked for, found or not.
@@ -95,7 +97,8 @@ impl Transaction {
             knowledge: Knowledge::default(),
             node,
             reads: Vec::new(),
-            writes: CommandList::with_capacity(1024),
+            writes: CommandList::default(),
+            whole: CommandList::default(),
             written: None,
             jobs: HashMap::default(),
             tickets: HashMap::default(),

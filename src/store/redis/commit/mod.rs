@@ -3,6 +3,10 @@
 mod compare;
 
 use std::collections::BTreeMap;
+use std::mem::take;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
 
 use super::bodies::pieces_of;
 use super::cache::StoredJob;
@@ -26,7 +30,8 @@ const MOST_DURATIONS_PER_TEND: u32 = 32;
 /// A transaction, and what the node must do if it is made.
 #[derive(Default)]
 pub struct Commit {
-    pub packed: Vec<u8>,
+    /// For the script.
+    pub arguments: Vec<Bytes>,
     pub reads: Vec<(Command, Option<String>)>,
     pub has_writes: bool,
     /// A body that the step refers to is not whole in Redis, so the step cannot be made.
@@ -50,7 +55,7 @@ struct Changes<'a> {
     jobs: &'a foldhash::HashMap<JobNumber, Box<Job>>,
     tickets: &'a foldhash::HashMap<TicketKey, Box<Ticket>>,
     tables: &'a mut Transaction,
-    commit: Commit,
+    commit: Box<Commit>,
     /// The changes to each job's hash. An empty ticket is one that has left.
     hashes: BTreeMap<JobNumber, StoredJob>,
     /// By how many the records that refer to each large body have grown.
@@ -65,7 +70,7 @@ pub fn prepare(
     version: String,
     swept: Option<Item>,
     now: Time,
-) -> Commit {
+) -> Box<Commit> {
     if ledger.tables.is_unchecked {
         ledger.jobs.clear();
         ledger.tickets.clear();
@@ -78,7 +83,7 @@ pub fn prepare(
         jobs: &ledger.jobs,
         tickets: &ledger.tickets,
         tables: &mut ledger.tables,
-        commit: Commit::default(),
+        commit: Box::default(),
         hashes: BTreeMap::new(),
         holders: BTreeMap::new(),
     };
@@ -94,8 +99,8 @@ pub fn prepare(
 }
 
 impl Changes<'_> {
-    fn finish(mut self, version: String) -> Commit {
-        for (id, (extent, change)) in std::mem::take(&mut self.holders) {
+    fn finish(mut self, version: String) -> Box<Commit> {
+        for (id, (extent, change)) in take(&mut self.holders) {
             if change > 0 && !self.tables.is_restoring {
                 let pieces = pieces_of(extent.size).to_string();
                 self.commit.lacks_body |= self
@@ -115,37 +120,30 @@ impl Changes<'_> {
             .reads
             .iter()
             .all(|(_, assumed)| assumed.is_some());
-        let mut first =
-            CommandList::with_capacity(self.tables.writes.bytes() + self.hashes_bytes());
+        let mut whole = take(&mut self.tables.whole);
         for (read, assumed) in &self.tables.reads {
-            first.push_read(read, assumed.as_deref());
+            whole.push_read(read, assumed.as_deref());
         }
-        first.end_reads();
-        let read_values = first.len();
+        whole.end_reads();
+        let read_values = whole.len();
         if is_complete && !self.commit.lacks_body {
             // Jobs are written before they are queued, and names are unlisted before any is listed.
-            self.write_jobs(&mut first, &version);
+            self.write_jobs(&mut whole, &version);
             self.write_names();
             self.write_durations();
-            first.append(&self.tables.writes);
+            whole.append(&mut self.tables.writes);
         }
-        let (tables, commit) = (self.tables, self.commit);
-        Commit {
-            has_writes: first.len() > read_values,
-            packed: first.into_transaction(),
-            reads: std::mem::take(&mut tables.reads),
-            slot_read: tables.slot_read.take(),
-            ids: std::mem::take(&mut tables.ids),
-            taken: std::mem::take(&mut tables.taken),
-            freed: std::mem::take(&mut tables.freed),
-            aborted: std::mem::take(&mut tables.aborted),
-            ..commit
-        }
-    }
-
-    /// About what the reads and the jobs' changes take to send.
-    fn hashes_bytes(&self) -> usize {
-        self.hashes.values().map(StoredJob::bytes).sum()
+        let (tables, mut commit) = (self.tables, self.commit);
+        commit.has_writes = whole.len() > read_values;
+        commit.arguments = whole.take_arguments();
+        tables.whole = whole;
+        commit.reads = take(&mut tables.reads);
+        commit.slot_read = tables.slot_read.take();
+        commit.ids = take(&mut tables.ids);
+        commit.taken = take(&mut tables.taken);
+        commit.freed = take(&mut tables.freed);
+        commit.aborted = take(&mut tables.aborted);
+        commit
     }
 
     fn assume_versions(&mut self) {
@@ -182,7 +180,7 @@ impl Changes<'_> {
 
     /// Also puts the changes in the cache, so that the next step can go on from them.
     fn write_jobs(&mut self, writes: &mut CommandList, version: &str) {
-        for (number, mut hash) in std::mem::take(&mut self.hashes) {
+        for (number, mut hash) in take(&mut self.hashes) {
             self.commit.written.push(number);
             let Some(job) = self.jobs.get(&number) else {
                 writes.push(command!["REMOVE_JOB", number]);
@@ -260,6 +258,11 @@ impl Changes<'_> {
     }
 }
 
+enum Field {
+    Own(&'static str),
+    Ticket(TicketKey),
+}
+
 /// Writes the fields of `changes` that are not empty, and removes its empty tickets. `home` is the node that
 /// has queued a new job.
 fn write_hash(
@@ -270,23 +273,34 @@ fn write_hash(
     home: Option<NodeId>,
 ) {
     let own = [("job", &changes.record), ("message", &changes.message)];
-    let own = own.iter().filter(|it| !it.1.is_empty());
-    let mut tickets = changes.tickets.iter().filter(|it| !it.1.is_empty());
-    let (mut left, mut own, mut home) = (tickets.clone().count(), Some(own), home);
-    while own.is_some() || left > 0 {
-        let (own, home, count) = (
-            own.take().into_iter().flatten(),
-            home.take(),
-            left.min(MOST_FIELDS),
-        );
-        left -= count;
-        writes.begin(3 + 2 * (own.clone().count() + home.iter().count() + count) as u32);
+    let own = own
+        .into_iter()
+        .map(|(name, value)| (Field::Own(name), value));
+    let tickets = changes
+        .tickets
+        .iter()
+        .map(|(key, value)| (Field::Ticket(*key), value));
+    let fields: SmallVec<[_; 4]> = own.chain(tickets).filter(|it| !it.1.is_empty()).collect();
+    // The version changes even if no field does.
+    for chunk in fields
+        .chunks(MOST_FIELDS)
+        .chain(fields.is_empty().then_some(&[][..]))
+    {
+        writes.begin(3 + 2 * (chunk.len() + home.iter().len()) as u32);
         writes.push_word("JOB");
         writes.push_word(&number);
         writes.push_word(version);
-        own.for_each(|(name, value)| writes.push_field(name, &value[..]));
-        home.inspect(|it| writes.push_field("home", it));
-        (tickets.by_ref().take(count)).for_each(|(key, value)| writes.push_field(key, &value[..]));
+        for (field, value) in chunk {
+            match field {
+                Field::Own(name) => writes.push_word(name),
+                Field::Ticket(key) => writes.push_word(key),
+            }
+            writes.push_record(Bytes::clone(value));
+        }
+        if let Some(home) = home {
+            writes.push_word("home");
+            writes.push_word(&home);
+        }
     }
     for (key, _) in changes.tickets.iter().filter(|it| it.1.is_empty()) {
         writes.push(command!["HDEL", Key("job:", number), key]);

@@ -6,7 +6,8 @@
 
 -- Well within what Lua can pass to a function.
 local MOST_WORDS = 1000
-local buffers = {}
+local HASH, SORTED_SET, SET = { 'HSET', 'HDEL' }, { 'ZADD', 'ZREM' }, { 'SADD', 'SREM' }
+local kinds, changes = {}, {}
 
 local function send(command, key, words, count)
   for first = 1, count, MOST_WORDS do
@@ -15,72 +16,76 @@ local function send(command, key, words, count)
 end
 
 local function flush(key)
-  local kind, changes = unpack(buffers[key])
+  local kind, kept = kinds[key], changes[key]
   local added, removed, added_count, removed_count = {}, {}, 0, 0
-  buffers[key] = nil
-  for field, value in pairs(changes) do
-    if value then
-      added_count = added_count + kind.width
-      added[added_count - kind.width + 1] = kind.is_value_first and value or field
-      added[added_count] = kind.is_value_last and value or field
-    else
+  for field, value in pairs(kept) do
+    kept[field] = nil
+    if not value then
       removed_count = removed_count + 1
       removed[removed_count] = field
+    elseif kind == SET then
+      added_count = added_count + 1
+      added[added_count] = field
+    else
+      added_count = added_count + 2
+      if kind == HASH then
+        added[added_count - 1], added[added_count] = field, value
+      else
+        added[added_count - 1], added[added_count] = value, field
+      end
     end
   end
-  send(kind.remove, key, removed, removed_count)
-  send(kind.add, key, added, added_count)
+  send(kind[2], key, removed, removed_count)
+  send(kind[1], key, added, added_count)
 end
 
 function call(command, key, ...)
-  if buffers[key] then
+  if changes[key] then
     flush(key)
   end
   return raw_call(command, key, ...)
 end
 
 function buffer.flush_all()
-  for key in pairs(buffers) do
+  for key in pairs(changes) do
     flush(key)
   end
 end
 
--- Makes a function that sets a field or a member, and removes it if given no value.
-local function setter(kind)
-  return function(key, field, value)
-    local kept = buffers[key]
-    if not kept then
-      kept = { kind, {} }
-      buffers[key] = kept
-    end
-    kept[2][field] = value or false
-  end
+-- The changes to each key of a kind, by its name without the prefix. A change sets a field to its value or a
+-- member to its score, or else to `true` in a plain set. `false` removes it.
+local function changes_by_name(kind)
+  return lazy(function(name)
+    local key = prefix .. name
+    kinds[key], changes[key] = kind, {}
+    return changes[key]
+  end)
 end
 
-buffer.set_field = setter({ add = 'HSET', remove = 'HDEL', width = 2, is_value_last = true })
-buffer.set_score = setter({ add = 'ZADD', remove = 'ZREM', width = 2, is_value_first = true })
-buffer.set_member = setter({ add = 'SADD', remove = 'SREM', width = 1 })
+local hashes, sorted_sets, sets = changes_by_name(HASH), changes_by_name(SORTED_SET), changes_by_name(SET)
+local keys = prefixed(prefix)
+buffer.hashes, buffer.sorted_sets = hashes, sorted_sets
 
-function buffer.field(key, field)
-  local value = buffers[key] and buffers[key][2][field]
+function buffer.field(name, field)
+  local value = hashes[name][field]
   if value == nil then
-    return raw_call('HGET', key, field)
+    return raw_call('HGET', keys[name], field)
   end
   return value
 end
 
 function writes.ZADD(name, score, member)
-  buffer.set_score(prefix .. name, member, score)
+  sorted_sets[name][member] = score
 end
 
 function writes.ZREM(name, member)
-  buffer.set_score(prefix .. name, member)
+  sorted_sets[name][member] = false
 end
 
 function writes.SADD(name, member)
-  buffer.set_member(prefix .. name, member, true)
+  sets[name][member] = true
 end
 
 function writes.SREM(name, member)
-  buffer.set_member(prefix .. name, member)
+  sets[name][member] = false
 end

@@ -25,6 +25,24 @@ local function text(number)
   return string.format('%d', number)
 end
 
+-- A table whose entries are made when they are first read. Reading one costs far less than a call.
+local function lazy(make)
+  return setmetatable({}, {
+    __index = function(made, key)
+      local value = make(key)
+      made[key] = value
+      return value
+    end,
+  })
+end
+
+-- Names that begin with `start`, by what follows it.
+local function prefixed(start)
+  return lazy(function(rest)
+    return start .. rest
+  end)
+end
+
 local function tend_by(time)
   reply.tend_at = math.min(reply.tend_at or time, time)
 end

@@ -27,7 +27,7 @@ end
 function history.save()
   remove_run()
   for job, entry in pairs(entries) do
-    buffer.set_score(key, entry, job)
+    buffer.sorted_sets.history[entry] = job
   end
   entries = {}
 end

@@ -61,7 +61,7 @@ function loss.review()
     return tend_by(totals.check_ends)
   end
   for _, name in ipairs(call('ZRANGE', prefix .. 'leases', 0, -1)) do
-    if not has_reported(nodes.get(name)) then
+    if not has_reported(nodes.named[name]) then
       return
     end
   end

@@ -10,9 +10,17 @@ local function holdings(name, most)
   return { node = name, slots = slots, visits = visits }
 end
 
+-- Whether the store is in use with another number of partitions, under which ids lead elsewhere.
+function membership.has_other_partitions()
+  if partition > 0 or (totals.partitions or 1) == partitions or (format == '2' and not totals.jobs) then
+    return false
+  end
+  return call('EXISTS', prefix .. 'names', old_prefix .. 'totals') > 0 or nodes.living()[1] ~= nil
+end
+
 -- Registers this node on a new connection, and says what Redis knows of it.
 function membership.join(joining)
-  local node, old_totals = nodes.get(me), call('GET', old_prefix .. 'totals')
+  local node, old_totals = nodes.named[me], call('GET', old_prefix .. 'totals')
   local applied, is_known = node.serial or 0, node.lease ~= nil
   local is_counter_lost = not totals.jobs and format == '2' and not old_totals
   if not totals.jobs then
@@ -23,6 +31,7 @@ function membership.join(joining)
     end
   end
   call('SET', format_key, '2')
+  totals.partitions = partitions
 
   -- A server that does not say which it is may be a new one at any join.
   local is_new_server = not joining.server or (totals.server and joining.server ~= totals.server)
@@ -67,7 +76,7 @@ end
 local function forget(name)
   call('ZREM', prefix .. 'departed', name)
   call('DEL', prefix .. 'verdicts:' .. name)
-  local node = nodes.get(name)
+  local node = nodes.named[name]
   for field in pairs(node) do
     node[field] = nil
   end
@@ -75,7 +84,7 @@ end
 
 -- Hands some of a node's work to this one to settle. Once there is none, the node has departed.
 local function reap(name)
-  local node = nodes.get(name)
+  local node = nodes.named[name]
   node.has_lapsed = name ~= me and 1 or nil
   loss.note_absent(node)
   reply.tended.abandoned = holdings(name, CHUNK)
@@ -97,7 +106,7 @@ end
 -- The records stay listed, a lease later, in case this node fails to see to them.
 local function claim_due(key, most)
   for _, item in ipairs(due(key, most)) do
-    call('ZADD', prefix .. key, text(now + nodes.get(me).lease), item)
+    call('ZADD', prefix .. key, text(now + nodes.named[me].lease), item)
     reply.tended.due[#reply.tended.due + 1] = item
   end
   local next_due = call('ZRANGE', prefix .. key, 0, 0, 'WITHSCORES')[2]
@@ -108,7 +117,7 @@ end
 
 -- Renews this node's lease, and finds what is due.
 function membership.tend(tending)
-  local node = nodes.get(me)
+  local node = nodes.named[me]
   nodes.renew()
   node.reported = now
   reply.tended = { due = {}, last_join = totals.last_join or 0, has_peers = nodes.has_peers(), paused = queue.paused() }

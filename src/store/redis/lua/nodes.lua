@@ -1,19 +1,20 @@
 -- The nodes, and what each can run.
 
-local known, routes = {}, {}
+-- Each is empty for a node that Redis does not know.
+nodes.named = lazy(function(name)
+  return counters('node:' .. name)
+end)
 
--- Empty for a node that Redis does not know.
-function nodes.get(name)
-  local node = known[name]
-  if not node then
-    node = counters('node:' .. name)
-    known[name] = node
-  end
-  return node
-end
+-- By node and then by route: the node's settings for it, which are `RouteSettings` in script.rs, or else false.
+nodes.rules = lazy(function(name)
+  return lazy(function(route)
+    local packed = call('HGET', prefix .. 'routes:' .. name, route)
+    return packed and cmsgpack.unpack(packed)
+  end)
+end)
 
 function nodes.takes_work(name)
-  local node = nodes.get(name)
+  local node = nodes.named[name]
   return node.lease_ends and not node.has_lapsed and not node.takes_no_work
     and (name == me or now < node.lease_ends)
 end
@@ -24,20 +25,9 @@ end
 
 -- One lease covers all that a node runs.
 function nodes.renew()
-  local node = nodes.get(me)
+  local node = nodes.named[me]
   node.lease_ends = now + node.lease
   call('ZADD', prefix .. 'leases', text(node.lease_ends), me)
-end
-
--- A node's settings for a route, if it has that route: `RouteSettings` in script.rs.
-function nodes.rules(name, route)
-  local its_routes = routes[name] or {}
-  routes[name] = its_routes
-  if its_routes[route] == nil then
-    local packed = call('HGET', prefix .. 'routes:' .. name, route)
-    its_routes[route] = packed and cmsgpack.unpack(packed)
-  end
-  return its_routes[route]
 end
 
 -- Has the next rounds of tending look at every deadline that goes by a route's settings.
@@ -47,7 +37,7 @@ function nodes.review_deadlines()
 end
 
 function nodes.configure(settings)
-  nodes.get(me).concurrency = settings.concurrency
+  nodes.named[me].concurrency = settings.concurrency
   call('DEL', prefix .. 'routes:' .. me)
   for route, rules in pairs(settings.routes) do
     call('HSET', prefix .. 'routes:' .. me, route, cmsgpack.pack(rules))

@@ -14,21 +14,23 @@ local others
 local unreachable, grants = {}, 0
 
 -- The calls under way, by route, upstream and server. With `concurrency_scope = "node"` each node has its own.
-local function running(name)
-  return counters(nodes.get(name).counts_alone and 'running:' .. name or 'running')
-end
+local running = lazy(function(name)
+  return counters(nodes.named[name].counts_alone and 'running:' .. name or 'running')
+end)
+local of_route, of_upstream, of_server = prefixed('route '), prefixed('upstream '), prefixed('server ')
+local paused, slots_of = prefixed('paused '), prefixed('slots:')
 
 local function count_slot(name, route, upstream, server, change)
-  local counts = running(name)
-  add_to(counts, 'route ' .. route, change)
-  add_to(counts, 'upstream ' .. upstream, change)
+  local counts = running[name]
+  add_to(counts, of_route[route], change)
+  add_to(counts, of_upstream[upstream], change)
   if server ~= ONLY_SERVER then
-    add_to(counts, 'server ' .. server, change)
+    add_to(counts, of_server[server], change)
   end
 end
 
 local function is_paused(rules)
-  return totals['paused ' .. rules.name]
+  return totals[paused[rules.name]]
 end
 
 function queue.paused()
@@ -40,7 +42,7 @@ function queue.paused()
 end
 
 function writes.PAUSE(name, is_on)
-  totals['paused ' .. name] = is_on == '1' and 1 or nil
+  totals[paused[name]] = is_on == '1' and 1 or nil
   queue.has_moved = true
   nodes.notify_all('paused')
 end
@@ -52,10 +54,10 @@ local function choose_server(name, rules, upstream)
     return ONLY_SERVER
   end
   local first = totals['starts ' .. upstream] or 0
-  local counts, least, chosen = running(name), rules.server_cap, nil
+  local counts, least, chosen = running[name], rules.server_cap, nil
   for index = first, first + #servers - 1 do
     local server = servers[index % #servers + 1]
-    local count = counts['server ' .. server] or 0
+    local count = counts[of_server[server]] or 0
     if count < least then
       chosen, least = server, count
     end
@@ -65,12 +67,12 @@ end
 
 -- Whether the upstream is at its cap, or every server is at its own.
 local function is_crowded(name, rules, upstream)
-  return (running(name)['upstream ' .. upstream] or 0) >= nodes.get(name).concurrency
+  return (running[name][of_upstream[upstream]] or 0) >= nodes.named[name].concurrency
     or not choose_server(name, rules, upstream)
 end
 
 local function has_slot(name, rules, route, upstream)
-  return (running(name)['route ' .. route] or 0) < rules.cap and not is_crowded(name, rules, upstream)
+  return (running[name][of_route[route]] or 0) < rules.cap and not is_crowded(name, rules, upstream)
 end
 
 -- In microseconds.
@@ -81,7 +83,7 @@ end
 
 -- True if the node has room; false if no node can have; nil if another might.
 local function has_room(name, route, upstream, may_be_down)
-  local rules = not unreachable[name] and nodes.takes_work(name) and nodes.rules(name, route)
+  local rules = not unreachable[name] and nodes.takes_work(name) and nodes.rules[name][route]
   if not rules or not (rules.up[1] or may_be_down) then
     return nil
   elseif is_paused(rules) then
@@ -92,7 +94,7 @@ local function has_room(name, route, upstream, may_be_down)
       tend_by(earliest)
     end
     return now >= earliest
-  elseif not nodes.get(name).counts_alone and not rules.down[1] then
+  elseif not nodes.named[name].counts_alone and not rules.down[1] then
     return false
   end
 end
@@ -116,7 +118,7 @@ end
 -- During a check for lost data no slot is granted. A new keyed job waits too, since its key may be
 -- one that Redis has lost, but a job that can do no harm may overtake.
 function reads.SLOT(route, upstream, is_keyed, may_overtake)
-  local rules = nodes.rules(me, route)
+  local rules = nodes.rules[me][route]
   if rules and rules.interval > 0 then
     -- A job whose time has come under the rate goes before this one, even if no node has tended yet.
     queue.has_moved = true
@@ -136,10 +138,10 @@ end
 
 -- Other routes are in the way only while the upstream itself has no room.
 function reads.AHEAD(route, upstream, arrival, job)
-  local rules, position, ahead = nodes.rules(me, route), waiting.position(route, arrival, job), 0
+  local rules, position, ahead = nodes.rules[me][route], waiting.position(route, arrival, job), 0
   local is_contended = rules and (is_crowded(me, rules, upstream) or not rules.up[1] or rules.interval > 0)
   for other, its_upstream in pairs(waiting.routes()) do
-    local rival = is_contended and its_upstream == upstream and nodes.rules(me, other)
+    local rival = is_contended and its_upstream == upstream and nodes.rules[me][other]
     if other == route or (rival and not is_paused(rival)) then
       ahead = ahead + waiting.ahead(other, position)
     end
@@ -149,7 +151,7 @@ end
 
 local function is_up_somewhere(route)
   for _, name in ipairs(nodes.living()) do
-    local rules = nodes.takes_work(name) and nodes.rules(name, route)
+    local rules = nodes.takes_work(name) and nodes.rules[name][route]
     if rules and rules.up[1] then
       return true
     end
@@ -157,7 +159,7 @@ local function is_up_somewhere(route)
 end
 
 function reads.REASON(route, upstream)
-  local rules = nodes.rules(me, route)
+  local rules = nodes.rules[me][route]
   if not rules then
     return 'concurrency'
   elseif is_paused(rules) then
@@ -169,7 +171,7 @@ function reads.REASON(route, upstream)
 end
 
 function reads.LOAD(route)
-  return waiting.length(route) .. ' ' .. (running(me)['route ' .. route] or 0)
+  return waiting.length(route) .. ' ' .. (running[me][of_route[route]] or 0)
 end
 
 function queue.report_server(attempt, server)
@@ -179,12 +181,12 @@ function queue.report_server(attempt, server)
 end
 
 local function take(name, attempt, job, route, upstream, server)
-  buffer.set_field(prefix .. 'slots:' .. name, attempt, job .. ' ' .. route .. ' ' .. upstream .. ' ' .. server)
+  buffer.hashes[slots_of[name]][attempt] = job .. ' ' .. route .. ' ' .. upstream .. ' ' .. server
   count_slot(name, route, upstream, server, 1)
   if server ~= ONLY_SERVER then
     add_to(totals, 'starts ' .. upstream, 1)
   end
-  local rules = nodes.rules(name, route)
+  local rules = nodes.rules[name][route]
   if rules and rules.interval > 0 then
     totals['last start ' .. upstream] = math.max(earliest_start(rules, upstream), now * 1000 - rules.slack)
     totals['last attempt ' .. upstream] = tonumber(attempt)
@@ -195,12 +197,12 @@ local function take(name, attempt, job, route, upstream, server)
 end
 
 function writes.TAKE(attempt, job, route, upstream)
-  local rules = nodes.rules(me, route)
+  local rules = nodes.rules[me][route]
   take(me, attempt, job, route, upstream, rules and choose_server(me, rules, upstream) or ONLY_SERVER)
 end
 
 function reads.HAS_SLOT(name, attempt)
-  return buffer.field(prefix .. 'slots:' .. name, attempt) ~= false
+  return buffer.field(slots_of[name], attempt) ~= false
 end
 
 -- For a call that is put back after a loss of data, which may have spared its slot.
@@ -211,7 +213,7 @@ function writes.TAKE_AGAIN(attempt, ...)
 end
 
 function writes.REFUND(attempt)
-  local upstream = (buffer.field(prefix .. 'slots:' .. me, attempt) or ''):match(' %x+ (%x+)')
+  local upstream = (buffer.field(slots_of[me], attempt) or ''):match(' %x+ (%x+)')
   if upstream then
     add_to(totals, 'starts ' .. upstream, -1)
     if totals['last attempt ' .. upstream] == tonumber(attempt) then
@@ -220,12 +222,16 @@ function writes.REFUND(attempt)
   end
 end
 
+-- Many slots differ only in their job, and a pattern is slow to match.
+local slot_parts = lazy(function(rest)
+  return { rest:match('(%x+) (%x+) (%x+)') }
+end)
+
 function writes.FREE(name, attempt)
-  local key = prefix .. 'slots:' .. name
-  local slot = buffer.field(key, attempt)
+  local slot = buffer.field(slots_of[name], attempt)
   if slot then
-    local route, upstream, server = slot:match(' (%x+) (%x+) (%x+)')
-    buffer.set_field(key, attempt)
+    local route, upstream, server = unpack(slot_parts[slot:sub(slot:find(' ', 1, true) + 1)])
+    buffer.hashes[slots_of[name]][attempt] = false
     count_slot(name, route, upstream, server, -1)
     queue.has_moved = true
   end
@@ -260,7 +266,7 @@ local function grant(it)
   local home = call('HGET', prefix .. 'job:' .. it.job, 'home')
   local name = home and has_room(home, it.route, it.upstream) and home or it.node
   local attempt = text(records.reserve('tickets', 1))
-  local server = choose_server(name, nodes.rules(name, it.route), it.upstream)
+  local server = choose_server(name, nodes.rules[name][it.route], it.upstream)
   if name == me then
     reply.grants[#reply.grants + 1] = { tonumber(attempt), tonumber(it.job) }
     records.want(it.job)

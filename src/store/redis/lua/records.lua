@@ -3,7 +3,7 @@
 -- A job is a hash: its version, its record, its request or outcome, and a field for each ticket.
 -- A read returns its answer, and then the job and ticket that the node needs if its guess was wrong.
 
-local names_key, writes_key = prefix .. 'names', prefix .. 'writes'
+local writes_key, hashes = prefix .. 'writes', buffer.hashes
 -- A job with more fields than this is sent back only with the tickets that were asked for.
 local SMALL_JOB = 16
 local MOST_WRITES = 100000
@@ -63,28 +63,28 @@ function writes.REMOVE_JOB(number)
 end
 
 function reads.NAME(name)
-  local number = buffer.field(names_key, name)
+  local number = buffer.field('names', name)
   records.has_found = records.has_found or number
   return number, number
 end
 
 function reads.TICKET(ticket)
-  local number = buffer.field(names_key, 't' .. ticket)
+  local number = buffer.field('names', 't' .. ticket)
   return number, number, ticket
 end
 
 function reads.ID(name)
-  local ticket = buffer.field(names_key, name)
+  local ticket = buffer.field('names', name)
   return ticket, ticket and reads.TICKET(ticket), ticket
 end
 
 -- Without `number` it removes the name.
 function writes.NAME(name, number)
-  buffer.set_field(names_key, name, number)
+  hashes.names[name] = number or false
 end
 
 function writes.UNLIST(name, number)
-  if buffer.field(names_key, name) == number then
+  if buffer.field('names', name) == number then
     writes.NAME(name)
   end
 end
@@ -157,8 +157,8 @@ function writes.WRITTEN(path, address)
   if stamped ~= totals.jobs then
     stamped, stamp = totals.jobs, text(totals.jobs + 1)
   end
-  buffer.set_field(writes_key, path, stamp)
-  buffer.set_field(writes_key, address, stamp)
+  local stamps = hashes.writes
+  stamps[path], stamps[address] = stamp, stamp
 end
 
 function records.outdate_all()

@@ -1,4 +1,5 @@
--- Makes the transactions that a node has ready, in order. ARGV is the header, then each transaction.
+-- Makes the transactions that a node has ready, in order. ARGV is the header, then each transaction
+-- with its records after it.
 --
 -- A transaction is a list of reads, each with the answer that the node has assumed, and a list of
 -- writes. The writes are made only if every answer is as assumed, so one that fails changes nothing.
@@ -6,17 +7,23 @@
 --
 -- It comes as one run of values, since a table for each command would cost more than the command. A read
 -- is its number of words, the assumed answer and those words. A zero follows the last. A write is its number
--- of words and those words. A run that is too long for Lua's stack comes as an array.
+-- of words and those words. The last value is the number of records. A run that is too long for Lua's stack comes
+-- as an array.
+--
+-- Lua hashes every byte of each string that it makes. So a record is an argument of its own, which is made only
+-- once, and `true` stands for it among the words.
 
 -- A call from a connection that its node has given up must not run late, since the node has by then
 -- assumed that it never will. A node that was taken for dead must join again, and so must one that
 -- finds data missing.
-local node = nodes.get(me)
+local node = nodes.named[me]
 local is_lost = not node.lease or node.has_lapsed or (node.serial or 0) < header.heard or not totals.jobs
 if header.serial < (node.first_serial or 0) or (is_lost and not header.join) then
   return redis.error_reply('FENCED this node must join again')
 elseif header.join and call('ZCOUNT', old_prefix .. 'leases', text(now), '+inf') > 0 then
   return redis.error_reply('OLDER nodes of format 1 have leases')
+elseif header.join and membership.has_other_partitions() then
+  return redis.error_reply('PARTITIONS their number differs')
 elseif header.join then
   membership.join(header.join)
 else
@@ -24,6 +31,10 @@ else
 end
 records.skip_job_numbers(header.last_job)
 node.takes_no_work = header.takes_no_work and 1 or nil
+if header.waits_for_replicas then
+  -- WAIT goes by the connection's last write. With this one, it also covers what the call has only read.
+  node.last_call = header.serial
+end
 if header.settings then
   nodes.configure(header.settings)
 end
@@ -77,24 +88,44 @@ local function refuse(words)
   reply.answers[#reply.answers + 1] = answers
 end
 
-local verdicts, has_written = {}, false
-for index = 2, #ARGV do
-  local words = { cmsgpack.unpack(ARGV[index]) }
-  words = tonumber(words[1]) and words or words[1]
+-- `argument` is the index in ARGV before that of the first record.
+local function write_all(words, at, argument)
+  while words[at] do
+    local last, write = at + words[at], writes[words[at + 1]]
+    if write and last == at + 3 then
+      -- The commonest length, which has no record. `unpack` would cost as much as such a write.
+      write(words[at + 2], words[last])
+    else
+      for index = at + 4, last do
+        if words[index] == true then
+          argument = argument + 1
+          words[index] = ARGV[argument]
+        end
+      end
+      (write or run_command)(unpack(words, write and at + 2 or at + 1, last))
+    end
+    at = last + 1
+  end
+end
+
+local verdicts, has_written, argument = {}, false, 2
+while ARGV[argument] do
+  local words = { cmsgpack.unpack(ARGV[argument]) }
+  words = words[2] and words or words[1]
+  local record_count = words[#words]
+  words[#words] = nil
   local at = check(words)
-  verdicts[index - 1] = at and '1' or '0'
+  verdicts[#verdicts + 1] = at and '1' or '0'
   if not at then
     refuse(words)
-  end
-  while words[at] do
-    local write, last = writes[words[at + 1]], at + words[at]
-    local perform = write or run_command
-    perform(unpack(words, write and at + 2 or at + 1, last))
-    at, has_written = last + 1, true
+  elseif words[at] then
+    write_all(words, at, argument)
+    has_written = true
   end
   if queue.has_moved and at then
     queue.dispatch()
   end
+  argument = argument + 1 + record_count
 end
 history.save()
 reply.verdicts = table.concat(verdicts)
