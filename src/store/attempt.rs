@@ -290,6 +290,7 @@ impl RunningJob {
         {
             return Offer::Later;
         }
+        self.store.share_write(claim, self.backend).settled().await;
         let (job, attempt) = (self.clone(), self.attempt);
         let offer =
             move |ledger: &mut Ledger, now| ledger.offer_stream(attempt, reason, &response, now);

@@ -252,6 +252,34 @@ fn a_write_that_a_forgotten_node_sent_is_not_sent_again() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn a_node_that_has_lost_nothing_of_its_own_still_tells_of_a_forgotten_node() {
+    let cluster = Cluster::on(Redis::without_log());
+    let b = cluster.node(&config());
+    b.promise(get("/busy"));
+    let busy = cluster.upstream.call();
+    let pay = b.promise(post("/pay", ""));
+    cluster.redis.run("SAVE");
+    let a = cluster.node(&config().replace("concurrency = 1", "concurrency = 2"));
+    let _sent = cluster.upstream.call_to("/pay");
+    let joined: u64 = cluster.redis.ask(&format!("HGET {PREFIX}totals last_join"));
+    eventually("both nodes have tended since", || {
+        let since = joined + 2000;
+        cluster
+            .redis
+            .ask::<u8>(&format!("ZCOUNT {PREFIX}leases {since} +inf"))
+            == 2
+    });
+    b.await_store_up();
+    a.kill();
+    cluster.lose_redis(&[&b]);
+    cluster.restore_redis(&[&b]);
+    busy.ok("");
+    b.assert_interrupted(&pay);
+    assert_sent_once(&cluster, "/pay");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn a_write_whose_cancel_was_lost_is_not_sent() {
     let cluster = Cluster::on(Redis::without_log());
     let a = cluster.node(&config());

@@ -2,6 +2,7 @@
 
 use crate::support::checking::{assert_passes, check, config};
 use crate::support::nodes::DETACHED;
+use crate::support::redis::Redis;
 use crate::support::replicated::{Direct, Replicated};
 use crate::support::rig::{assert_answered, assert_mentions, assert_refused};
 use crate::support::steps::{KEYED, eventually, payment};
@@ -84,8 +85,47 @@ fn replicas_that_nothing_waits_for_are_warned_of() {
     let (group, upstream) = (Replicated::start(1, 0, &Direct), Upstream::start());
     for (replicas, warnings) in [(0, 1), (1, 0)] {
         let a = node(&group, &upstream, replicas);
+        a.await_store_up();
         assert_eq!(a.count_logged("set `store_replicas`"), warnings);
     }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_promoted_replica_with_no_node_left_to_ask_sends_no_queued_write() {
+    let (group, upstream) = (Replicated::start(1, 0, &Direct), Upstream::start());
+    let [primary, replica] = &group.servers[..] else {
+        unreachable!()
+    };
+    replica.run("CONFIG SET appendonly yes");
+    let node = |redis: &Redis| {
+        Launch::serve(
+            &upstream.url(),
+            &format!("store = '{}'\n{DETACHED}", redis.url()),
+        )
+        .start()
+    };
+    let a = node(primary);
+    a.admin(post("/routes/default/pause", ""))
+        .assert_status(200);
+    let redirect = a.promise(post("/pay", ""));
+    a.drain();
+    a.stopped();
+    eventually("the replica has the job, and no node", || {
+        let count = |pattern| replica.ask::<Vec<String>>(&format!("KEYS {pattern}")).len();
+        (count("*:job:*"), count("*:leases")) == (1, 0)
+    });
+    replica.run("REPLICAOF NO ONE");
+
+    let b = node(primary);
+    b.admin(post("/routes/default/resume", ""))
+        .assert_status(200);
+    upstream.call().ok("paid");
+    let c = node(replica);
+    c.admin(post("/routes/default/resume", ""))
+        .assert_status(200);
+    c.assert_interrupted(&redirect);
+    upstream.assert_calls(1);
 }
 
 #[test]

@@ -55,6 +55,8 @@ fn a_failover_to_a_replica_that_confirmed_loses_no_id_and_repeats_no_write() {
     let (group, upstream) = (Replicated::start(1, 3, &Direct), Upstream::start());
     let config = format!("store_replicas = 1\nconcurrency = 1\n{KEYED}");
     let [a, b] = [(); 2].map(|()| launch(&group.url(""), &upstream, &config).start());
+    a.await_store_up();
+    b.await_store_up();
     let (ended, large) = (a.promise(payment("ended")), pattern(600 << 10));
     upstream.call().ok(&large);
     a.result(&ended).assert_ok(&large);

@@ -120,6 +120,13 @@ fn a_write_closes_its_clients_reads_in_another_slot() {
     assert_answered(write, call, "written");
     assert_answered(b.send(get(HIGH)), site.upstream.call(), "new");
     b.fetch(get(HIGH)).assert_ok("new");
+
+    let (mut write, mut call) = (a.send(post(LOW, "")), site.upstream.call());
+    let during = format!("{HIGH}/during");
+    assert_answered(b.send(get(&during)), site.upstream.call(), "old");
+    call.begin_chunked("Content-Type", "text/event-stream");
+    write.response_head().assert_status(200);
+    assert_answered(b.send(get(&during)), site.upstream.call(), "new");
 }
 
 #[test]
@@ -180,6 +187,8 @@ fn a_shard_fails_over_while_the_others_go_on() {
         &a.fetch(Ticket::of(&queued).get("status")),
         "store_unavailable",
     );
+    a.admin(post(&format!("/routes{HIGH}/pause"), ""))
+        .assert_status(503);
     let other = a.promise(post(HIGH, ""));
     site.upstream.call_to(HIGH).echo();
     b.result(&other).assert_ok(HIGH);

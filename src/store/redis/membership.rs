@@ -119,7 +119,7 @@ impl Link {
             has_missed_writes: membership.has_missed_writes,
             server: server.id(),
             last_server: membership.server,
-            has_log: server.has_log(),
+            has_own_log: server.has_own_log(&redis.settings),
             is_durable,
             forgotten_through: membership.forgotten_through,
             last_join: membership.last_join,

@@ -34,6 +34,7 @@ mod script;
 mod sentinel;
 mod server;
 mod transaction;
+mod verdicts;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -119,10 +120,18 @@ impl RedisStore {
             .for_each(|it| it.configure(upstreams));
     }
 
-    /// Operators are shown the first partition's pauses, so that one changes only after all the others.
+    /// Operators are shown the first partition's pauses. So that none is hidden if this fails part way, that
+    /// one is the first to pause and the last to resume.
     pub async fn set_paused(&self, route: &str, is_paused: bool) -> Result<(), Down> {
+        if !self.partitions.iter().all(Partition::is_up) {
+            return Err(Down { is_in_doubt: false });
+        }
         let (first, others) = self.partitions.split_at(1);
-        for group in [others, first] {
+        for group in if is_paused {
+            [first, others]
+        } else {
+            [others, first]
+        } {
             try_join_all(
                 group
                     .iter()

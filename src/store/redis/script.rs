@@ -95,7 +95,7 @@ pub struct Joining {
     pub server: Option<u64>,
     /// The server that this node was last joined to.
     pub last_server: Option<u64>,
-    pub has_log: bool,
+    pub has_own_log: bool,
     pub is_durable: bool,
     /// The last call whose starts this node no longer remembers.
     pub forgotten_through: u64,

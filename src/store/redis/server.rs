@@ -24,18 +24,23 @@ impl Server {
         Some(SipHasher13::new().hash(names.as_bytes()) >> 12)
     }
 
-    pub fn has_log(&self) -> bool {
+    fn has_log(&self) -> bool {
         self.fact("aof_enabled").as_deref() != Some("0")
     }
 
-    /// Whether it has every step that it ever answered: it syncs each, and was never a replica. A restart
-    /// hides that it once was, so no server counts where failovers are to be expected.
-    pub fn is_durable(&self, settings: &Redis) -> bool {
+    /// Whether its data comes from its own log, and not from a snapshot or another server. A restart hides
+    /// that it was once a replica, so no server counts where failovers are to be expected.
+    pub fn has_own_log(&self, settings: &Redis) -> bool {
         let may_fail_over = settings.url.topology != Topology::Single || settings.replicas > 0;
-        self.has_log()
+        let was_replica = self.fact("second_repl_offset").is_some_and(|it| it != "-1");
+        self.has_log() && !was_replica && !may_fail_over
+    }
+
+    /// Whether it has every step that it ever answered.
+    pub fn is_durable(&self, settings: &Redis) -> bool {
+        self.info.is_some()
+            && self.has_own_log(settings)
             && self.appendfsync.as_deref() == Some("always")
-            && self.fact("second_repl_offset").as_deref() == Some("-1")
-            && !may_fail_over
     }
 
     pub fn replicas(&self) -> Option<usize> {

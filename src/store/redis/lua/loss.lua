@@ -17,13 +17,21 @@ local function doubt_all()
 end
 
 local function has_reported(node)
-  return (node.reported or 0) >= totals.check_since
+  return node.reported == totals.last_check
+end
+
+-- Whether a node that comes from another server has heard of a later node than this server has.
+function loss.has_forgotten_a_node(joining)
+  local is_from_another = not joining.server or joining.last_server ~= joining.server
+  return is_from_another and joining.last_join > (totals.check_last_join or totals.last_join or 0)
 end
 
 -- Begins the check, as a node joins. `is_certain` if data is known to be missing.
 function loss.begin(joining, is_certain, is_new_server, applied)
   if is_new_server or not totals.check_through then
-    totals.check_through, totals.check_since, totals.check_last_join = totals.jobs, now, totals.last_join or 0
+    totals.check_through, totals.check_last_join = totals.jobs, totals.last_join or 0
+    -- It only names the check. Two servers' clocks may differ, so a report's time would prove nothing.
+    totals.last_check = math.max(now, (totals.last_check or 0) + 1)
   end
   totals.check_ends = totals.check_ends or now
   if is_certain then
@@ -37,11 +45,11 @@ function loss.begin(joining, is_certain, is_new_server, applied)
     totals.check_may_have_lost = 1
     records.outdate_all()
   end
-  -- With only a snapshot and no node left, nobody need have seen what was lost.
-  local is_unwitnessed = not is_certain and not joining.has_log and call('ZCARD', prefix .. 'leases') == 0
+  -- With only a snapshot or a replica's copy, and no node left, nobody need have seen what was lost.
+  local is_unwitnessed = not is_certain and not joining.has_own_log and call('ZCARD', prefix .. 'leases') == 0
   -- A node that Redis has forgotten may have come and gone, or this one may not remember enough.
-  local is_incomplete = applied < header.heard
-    and (joining.forgotten_through > applied or joining.last_join > totals.check_last_join)
+  local is_incomplete = (applied < header.heard and joining.forgotten_through > applied)
+    or joining.last_join > totals.check_last_join
   if is_unwitnessed or is_incomplete then
     doubt_all()
   end

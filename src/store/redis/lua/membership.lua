@@ -38,7 +38,7 @@ function membership.join(joining)
   -- A primary that was replaced does not know it, but a node that comes back to it from another does.
   is_new_server = is_new_server or (node.server == joining.server and joining.last_server ~= joining.server
     and joining.was_cut_off)
-  local is_certain = applied < header.heard or is_counter_lost
+  local is_certain = applied < header.heard or is_counter_lost or loss.has_forgotten_a_node(joining)
   if is_certain or (is_new_server and totals.jobs > 0) then
     loss.begin(joining, is_certain, is_new_server, applied)
   end
@@ -48,7 +48,7 @@ function membership.join(joining)
     totals.calm = now + joining.lease
   else
     -- The others tend at once, which tells them of this node, and of any flush.
-    totals.last_join = now
+    totals.last_join = math.max(now, (totals.last_join or 0) + 1)
     nodes.notify_all('joined')
   end
   if joining.has_missed_writes then
@@ -119,7 +119,7 @@ end
 function membership.tend(tending)
   local node = nodes.named[me]
   nodes.renew()
-  node.reported = now
+  node.reported = totals.last_check
   reply.tended = { due = {}, last_join = totals.last_join or 0, has_peers = nodes.has_peers(), paused = queue.paused() }
   -- If no node has been here for so long, a lapsed lease says nothing about its node.
   if now - (totals.tended or now) > node.lease / 2 then

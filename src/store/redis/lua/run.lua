@@ -111,7 +111,7 @@ end
 local verdicts, has_written, argument = {}, false, 2
 while ARGV[argument] do
   local words = { cmsgpack.unpack(ARGV[argument]) }
-  words = words[2] and words or words[1]
+  words = words[2] == nil and words[1] or words
   local record_count = words[#words]
   words[#words] = nil
   local at = check(words)
