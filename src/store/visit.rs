@@ -105,12 +105,19 @@ impl Store {
                 looking.at(ledger, key, HandOver::Impossible, now),
             ))
         };
-        self.step_then(backend, IfDown::Fail, attend, move |store, found| {
+        let begin = move |store: &Store, found: Option<_>| {
             let (key, chain, looking, look) = found?;
             let visit = Visit::new(store, backend, key, looking, Some(look));
             (store.redis_for(backend)).inspect(|it| it.in_hand().note_id(key));
             Some((visit, chain))
-        })
+        };
+        match self.redis_for(backend) {
+            // A hop that goes after its job's end, and not just before it, takes one step and not two.
+            Some(redis) => {
+                Step::Sent(redis.submit_deferrable(move |it, now| attend(it, now), begin))
+            }
+            None => self.step_then(backend, IfDown::Fail, attend, begin),
+        }
     }
 }
 

@@ -121,8 +121,9 @@ impl Link {
         while let Ok(push) = connection.notifications.try_recv() {
             self.read_push(Some(push))?;
         }
-        let mut batch = take(&mut self.retries);
-        outbox.take(LARGEST_BATCH, &mut batch);
+        let (mut batch, mut deferred) = (take(&mut self.retries), Vec::new());
+        outbox.take(LARGEST_BATCH, &mut batch, &mut deferred);
+        batch.append(&mut deferred);
         let tend = self.tending();
         batch.extend(self.chores.drain(..self.chores.len().min(LARGEST_BATCH)));
         if batch.is_empty() && tend.is_none() {
@@ -177,13 +178,13 @@ impl Link {
         call: &mut Call,
         is_allowed: bool,
     ) -> (Result<Reply, Fault>, Vec<Pending>) {
-        let (store, mut next) = (self.store.clone(), Vec::new());
+        let (store, mut next, mut deferred) = (self.store.clone(), Vec::new(), Vec::new());
         let outbox = &store.partition(self.id).outbox;
         let mut is_allowed = is_allowed && self.retries.is_empty() && self.chores.is_empty();
         loop {
             if is_allowed {
                 let count = next.len();
-                outbox.take(LARGEST_BATCH - count, &mut next);
+                outbox.take(LARGEST_BATCH - count, &mut next, &mut deferred);
                 // A step that follows a wish for tending must not be sent before it.
                 match self.is_tending_due() {
                     true => outbox.put_back(next.drain(count..)),
@@ -193,7 +194,10 @@ impl Link {
             }
             tokio::select! {
                 biased;
-                reply = &mut call.reply => return (reply, next),
+                reply = &mut call.reply => {
+                    outbox.put_back(deferred.into_iter());
+                    return (reply, next);
+                }
                 () = outbox.pushed(), if is_allowed => {}
             }
         }

@@ -17,6 +17,8 @@ use crate::store::{Down, Store};
 pub struct Pending {
     pub work: Box<dyn Work>,
     pub if_down: IfDown,
+    /// It may go after steps that were made later, and under load waits for one more call.
+    pub is_deferrable: bool,
     pub knowledge: Knowledge,
     /// What its last run came to, while that is on its way.
     pub commit: Option<Box<Commit>>,
@@ -73,6 +75,7 @@ impl Pending {
         let step = Pending {
             work: Box::new(work),
             if_down,
+            is_deferrable: false,
             knowledge: Knowledge::default(),
             commit: None,
             on_behalf_of: None,
@@ -134,10 +137,16 @@ impl Outbox {
         }
     }
 
-    pub fn take(&self, most: usize, batch: &mut Vec<Pending>) {
+    /// Those that are deferrable go to `deferred`, and are then no longer so.
+    pub fn take(&self, most: usize, batch: &mut Vec<Pending>, deferred: &mut Vec<Pending>) {
         let mut steps = self.steps.lock();
         let count = steps.len().min(most);
-        batch.extend(steps.drain(..count));
+        for mut step in steps.drain(..count) {
+            match std::mem::take(&mut step.is_deferrable) {
+                true => deferred.push(step),
+                false => batch.push(step),
+            }
+        }
     }
 
     /// For steps that must come before the others.

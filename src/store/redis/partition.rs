@@ -116,12 +116,28 @@ impl Partition {
         rule: impl Fn(&mut Ledger, Time) -> T + Send + 'static,
         then: impl FnOnce(&Store, T) -> U + Send + 'static,
     ) -> oneshot::Receiver<Result<U, Down>> {
-        let (mut step, reply) = Pending::new(if_down, rule, then);
-        match self.is_migrating() && if_down != IfDown::Wait {
+        let (step, reply) = Pending::new(if_down, rule, then);
+        self.push(step);
+        reply
+    }
+
+    /// For a step on which no other depends until it has been made.
+    pub(in crate::store) fn submit_deferrable<T: Send + 'static, U: Send + 'static>(
+        &self,
+        rule: impl Fn(&mut Ledger, Time) -> T + Send + 'static,
+        then: impl FnOnce(&Store, T) -> U + Send + 'static,
+    ) -> oneshot::Receiver<Result<U, Down>> {
+        let (mut step, reply) = Pending::new(IfDown::Fail, rule, then);
+        step.is_deferrable = true;
+        self.push(step);
+        reply
+    }
+
+    fn push(&self, mut step: Pending) {
+        match self.is_migrating() && step.if_down != IfDown::Wait {
             true => step.work.fail(Down { is_in_doubt: false }),
             false => self.outbox.push(step),
         }
-        reply
     }
 
     /// A step that can also reach Redis's own structures.
