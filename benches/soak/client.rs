@@ -148,7 +148,7 @@ impl Client {
     fn addressed(&self, mut request: Request<Upload>) -> Result<Request<Upload>> {
         let host = self.address.to_string();
         if self.protocol == Protocol::Http1 {
-            request.headers_mut().insert("host", host.parse()?);
+            request.headers_mut().entry("host").or_insert(host.parse()?);
         } else {
             let scheme = if self.tls.is_some() { "https" } else { "http" };
             *request.uri_mut() = format!("{scheme}://{host}{}", request.uri()).parse()?;

@@ -2,6 +2,7 @@
 
 use crate::support::nodes::{Cluster, DETACHED, PREFIX};
 use crate::support::redis::Redis;
+use crate::support::relay::Break;
 use crate::support::rig::assert_answered;
 use crate::support::steps::{KEYED, eventually, payment};
 use crate::support::tickets::{BASE, BATCH, RENDER, Ticket, batch_of};
@@ -275,6 +276,32 @@ fn a_node_that_has_lost_nothing_of_its_own_still_tells_of_a_forgotten_node() {
     cluster.restore_redis(&[&b]);
     busy.ok("");
     b.assert_interrupted(&pay);
+    assert_sent_once(&cluster, "/pay");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_slot_from_before_the_loss_does_not_start_a_write_that_another_node_has_sent_since() {
+    let cluster = Cluster::on(Redis::without_log());
+    let config = config().replace("'2s'", "'4s'");
+    let (a, to_a) = cluster.relayed_node(&config);
+    let (b, to_b) = cluster.relayed_node(&config);
+    a.promise(get("/busy"));
+    let busy = cluster.upstream.call();
+    let pay = a.promise(post("/pay", ""));
+    // Only the start of a queued write asks whether it is in doubt.
+    to_a.break_at("DOUBT", Break::Command, || busy.ok(""));
+    to_a.disconnect(true);
+    cluster.redis.run("SAVE");
+    cluster.upstream.call_to("/pay").ok("paid");
+    b.result(&pay).assert_ok("paid");
+
+    to_b.disconnect(true);
+    cluster.redis.restart();
+    to_a.disconnect(false);
+    a.await_store_up();
+    to_b.disconnect(false);
+    a.assert_interrupted(&pay);
     assert_sent_once(&cluster, "/pay");
 }
 

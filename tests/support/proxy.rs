@@ -251,6 +251,11 @@ impl Proxy {
         self.process.exit().stderr
     }
 
+    /// The lines that have come through the pipe so far.
+    pub fn log(&self) -> Vec<String> {
+        self.process.stderr.entries()
+    }
+
     /// The private server of a proxy whose store is [`stores::REDIS`].
     pub fn redis(&self) -> Option<&Redis> {
         self.launch.redis.as_ref()

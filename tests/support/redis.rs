@@ -34,6 +34,8 @@ pub struct Redis {
     /// The PEM certificate of a `rediss` server.
     pub certificate: Option<String>,
     server: Mutex<Option<Server>>,
+    /// One for each start.
+    logs: Mutex<Vec<Journal<String>>>,
     directory: TempDir,
     _reservation: Socket,
 }
@@ -141,6 +143,7 @@ impl Redis {
             .unwrap_or_else(|error| panic!("{program}: {error}: run scripts/install-test-tools"));
         let log = Journal::new();
         log.record(child.stdout.take().unwrap(), || ());
+        self.logs.lock().push(log.clone());
         let server = Server { child, log };
         let ready = |line: &String| {
             line.contains("Ready to accept connections") || line.contains("+monitor")
@@ -148,6 +151,11 @@ impl Redis {
         let started = server.log.wait_for(1, ready);
         assert!(started.is_some(), "{program} should start");
         *self.server.lock() = Some(server);
+    }
+
+    /// The lines of all its runs.
+    pub fn log(&self) -> Vec<String> {
+        self.logs.lock().iter().flat_map(Journal::entries).collect()
     }
 
     /// SIGSTOP: connections stay open, and nothing is answered.
@@ -195,6 +203,7 @@ impl Redis {
             address,
             certificate: None,
             server: Mutex::new(None),
+            logs: Mutex::default(),
             directory: TempDir::new().unwrap(),
             _reservation: reservation,
         }

@@ -55,7 +55,11 @@ impl Verdict {
             let calls = origin.calls(&record.order);
             let about = || {
                 let answer = record.answer.as_ref().map(Answer::to_string);
-                format!("{}, {calls} calls, {answer:?}", record.order.target())
+                let (began, target) = (
+                    humantime::format_rfc3339_millis(record.began),
+                    record.order.target(),
+                );
+                format!("{began} {target}, {calls} calls, {answer:?}")
             };
             let found = verdict.judge(record, calls, keeps_every_id);
             verdict.violations.extend(found.map(|it| (it, about())));

@@ -2,10 +2,11 @@
 //! only record what they were told.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
-use http::{Method, Request};
+use http::header::HOST;
+use http::{HeaderValue, Method, Request};
 use tokio::time::{sleep, timeout};
 
 use super::Dice;
@@ -24,6 +25,7 @@ const LARGE: usize = 300 << 10;
 /// One client's own account.
 pub struct Record {
     pub order: Order,
+    pub began: SystemTime,
     pub had_id: bool,
     /// It sent its first request more than once, under one Idempotency-Key.
     pub has_repeated: bool,
@@ -80,6 +82,7 @@ impl Caller<'_> {
         }
         Record {
             order,
+            began: SystemTime::now() - self.began.elapsed(),
             had_id: first_url.is_some(),
             has_repeated,
             answer,
@@ -98,7 +101,9 @@ impl Caller<'_> {
         None
     }
 
-    async fn send(&self, request: Request<Bytes>) -> Option<Answer> {
+    async fn send(&self, mut request: Request<Bytes>) -> Option<Answer> {
+        // An Idempotency-Key holds for one host.
+        (request.headers_mut()).insert(HOST, HeaderValue::from_static("api.test"));
         let node = self.rig.addresses.lock()[self.dice.roll(NODES)];
         let client = Client::new(node, Protocol::Http1, &[]);
         timeout(LONGEST_REQUEST, client.fetch(request))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::thread::{self, sleep};
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 
 use super::Dice;
 use super::network::{Break, Rule};
-use super::rig::{NODES, Rig, Servers};
+use super::rig::{LEASE, NODES, Rig, Servers};
 use crate::support::redis::Redis;
+use crate::support::replicated::replicas_in_step;
 use crate::support::sharded::Sharded;
 
 const EVERYONE: &[&str] = &[""];
@@ -57,7 +58,7 @@ pub fn inject(
 
 impl Faults<'_> {
     /// Makes one of `choices`, unless there have been enough.
-    fn make_one(&self, dice: &Dice, choices: &[Fault]) -> bool {
+    fn make_one(&self, dice: &Dice, party: &str, choices: &[Fault]) -> bool {
         let (kind, fault) = choices[dice.roll(choices.len())];
         let mut counts = self.counts.lock();
         if !(self.wants_more)(counts.begun) {
@@ -66,7 +67,11 @@ impl Faults<'_> {
         counts.begun += 1;
         *counts.by_kind.entry(kind).or_default() += 1;
         drop(counts);
+        let began = humantime::format_rfc3339_millis(SystemTime::now());
         fault();
+        let ended = humantime::format_rfc3339_millis(SystemTime::now());
+        self.rig
+            .note("faults", [format!("{began} to {ended}: {kind} ({party})")]);
         true
     }
 
@@ -87,7 +92,9 @@ impl Faults<'_> {
             let (index, wait) = (dice.roll(NODES), || pause(dice, LONGEST_FAULT));
             let (node, name) = (&self.rig.nodes[index], format!("node-{index}"));
             let kill = || {
-                let launch = node.lock().take().expect("a living node").kill();
+                let living = node.lock().take().expect("a living node");
+                self.rig.note(&name, living.log());
+                let launch = living.kill();
                 wait();
                 let started = launch.start();
                 self.rig.addresses.lock()[index] = started.address;
@@ -107,7 +114,7 @@ impl Faults<'_> {
                 ("a node's links cut", &|| break_links(Break::Cut)),
                 ("a node's links stalled", &|| break_links(Break::Stall)),
             ];
-            if !self.make_one(dice, &choices) {
+            if !self.make_one(dice, &name, &choices) {
                 return;
             }
         }
@@ -122,19 +129,19 @@ impl Faults<'_> {
             let (index, wait) = (dice.roll(group.sentinels.len()), || {
                 pause(dice, LONGEST_FAULT);
             });
+            let name = format!("sentinel-{index}");
             let kill = || {
                 group.sentinels[index].kill();
                 wait();
                 group.restart_sentinel(index);
             };
-            let break_links =
-                |how| self.break_links(&format!("sentinel-{index}"), EVERYONE, how, wait);
+            let break_links = |how| self.break_links(&name, EVERYONE, how, wait);
             let choices: [Fault; _] = [
                 ("a sentinel killed", &kill),
                 ("a sentinel's links cut", &|| break_links(Break::Cut)),
                 ("a sentinel's links stalled", &|| break_links(Break::Stall)),
             ];
-            if !self.make_one(dice, &choices) {
+            if !self.make_one(dice, &name, &choices) {
                 return;
             }
         }
@@ -143,8 +150,8 @@ impl Faults<'_> {
     fn on_servers(&self, dice: &Dice) -> Result<()> {
         let mut primaries = self.rig.repaired()?;
         loop {
-            // The store is up for a while, so that the next fault finds jobs in it.
-            sleep(Duration::from_millis(700));
+            // No dead node is found out until the store has been up for a lease, and until then no queue moves.
+            sleep(LEASE + LEASE / 4);
             pause(dice, 1000);
             let earlier = std::mem::replace(&mut primaries, self.rig.repaired()?);
             self.counts.lock().failovers +=
@@ -182,9 +189,16 @@ impl Faults<'_> {
             sleep(Duration::from_millis(LONGEST_FAULT as u64));
             primary.restart();
         };
-        let fail_over = || match &self.rig.store {
-            Servers::Sentinel(group) => group.fail_over(),
-            Servers::Cluster(_) => _ = servers[replica].try_ask::<()>("CLUSTER FAILOVER"),
+        let fail_over = || {
+            match &self.rig.store {
+                Servers::Sentinel(group) => group.fail_over(),
+                Servers::Cluster(_) => _ = servers[replica].try_ask::<()>("CLUSTER FAILOVER"),
+            }
+            // Either may give up. A cluster does so within five seconds.
+            let began = Instant::now();
+            while replicas_in_step(primary).is_some() && began.elapsed() < Duration::from_secs(6) {
+                sleep(Duration::from_millis(50));
+            }
         };
         let break_links = |others, how| self.break_links(&name, others, how, wait);
         let choices: [Fault; _] = [
@@ -207,9 +221,9 @@ impl Faults<'_> {
         match &self.rig.store {
             Servers::Cluster(cluster) if dice.roll(5) == 0 => {
                 let reshard = || move_a_slot(cluster, primaries, dice);
-                self.make_one(dice, &[("a hash slot moved", &reshard)])
+                self.make_one(dice, &name, &[("a hash slot moved", &reshard)])
             }
-            _ => self.make_one(dice, &choices),
+            _ => self.make_one(dice, &name, &choices),
         }
     }
 }

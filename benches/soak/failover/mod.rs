@@ -8,6 +8,7 @@ mod faults;
 mod network;
 mod rig;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -29,7 +30,7 @@ const DEFAULT_FAULTS: usize = 125;
 const SMOKE_FAULTS: usize = 10;
 /// A planted run ends long before this, as soon as each of its faults has shown.
 const MOST_PLANTED_FAULTS: usize = 150;
-const VISIT_EVERY: Duration = Duration::from_millis(20);
+const VISIT_EVERY: Duration = Duration::from_millis(33);
 const PLANTED: [Violation; 3] = [
     Violation::RepeatedWrite,
     Violation::WrongResponse,
@@ -199,7 +200,13 @@ pub async fn trial(plan: Plan) -> Result<Column> {
         });
     };
     visits.join_all().await;
-    Ok(column(&plan, &counts, &judge()))
+    let column = column(&plan, &counts, &judge());
+    if !column.has_passed() {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(plan.name());
+        rig.save_logs(&folder)?;
+        eprintln!("{}: the logs are in {}", plan.name(), folder.display());
+    }
+    Ok(column)
 }
 
 fn column(plan: &Plan, counts: &Counts, verdict: &Verdict) -> Column {

@@ -89,8 +89,9 @@ impl Wiring for Network {
                 2 * DOWN_AFTER
             ),
         };
+        // Redis 7.0 replays its log with the default user's permissions.
         format!(
-            "user default off\n{}{own}",
+            "user default off ~* &* +@all\n{}{own}",
             String::from_iter(parties().map(user))
         )
     }

@@ -1,6 +1,9 @@
 //! What one trial runs on: a replicated Redis, three nodes, and their upstreams.
 
+use std::collections::BTreeMap;
+use std::fs;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -15,6 +18,7 @@ use crate::support::sharded::Sharded;
 use crate::support::{Launch, Proxy};
 
 pub const NODES: usize = 3;
+pub const LEASE: Duration = Duration::from_secs(2);
 /// Each has an upstream of its own.
 pub const ROUTES: [&str; 3] = ["/reports", "/orders", KEYED];
 pub const KEYED: &str = "/payments";
@@ -28,6 +32,8 @@ pub struct Rig {
     pub nodes: [Mutex<Option<Proxy>>; NODES],
     /// Where each node listens, or last did.
     pub addresses: Mutex<Vec<SocketAddr>>,
+    /// The faults, and the logs of nodes that were killed, by name.
+    notes: Mutex<BTreeMap<String, Vec<String>>>,
 }
 
 pub enum Servers {
@@ -56,6 +62,7 @@ impl Rig {
         Rig {
             addresses: Mutex::new(nodes.iter().map(|it| it.address).collect()),
             nodes: nodes.map(|it| Mutex::new(Some(it))),
+            notes: Mutex::default(),
             network,
             store,
         }
@@ -68,6 +75,36 @@ impl Rig {
         }
     }
 
+    pub fn note(&self, name: &str, lines: impl IntoIterator<Item = String>) {
+        self.notes
+            .lock()
+            .entry(name.into())
+            .or_default()
+            .extend(lines);
+    }
+
+    pub fn save_logs(&self, folder: &Path) -> Result<()> {
+        for (index, node) in self.nodes.iter().enumerate() {
+            self.note(
+                &format!("node-{index}"),
+                node.lock().iter().flat_map(Proxy::log),
+            );
+        }
+        let sentinels = match &self.store {
+            Servers::Sentinel(it) => &it.sentinels[..],
+            Servers::Cluster(_) => &[],
+        };
+        for (kind, servers) in [("redis", self.servers()), ("sentinel", sentinels)] {
+            (servers.iter().enumerate())
+                .for_each(|(index, it)| self.note(&format!("{kind}-{index}"), it.log()));
+        }
+        fs::create_dir_all(folder)?;
+        let notes = self.notes.lock();
+        Ok(notes
+            .iter()
+            .try_for_each(|(name, lines)| fs::write(folder.join(name), lines.join("\n")))?)
+    }
+
     /// Waits until every replica follows its primary again, and returns the primaries' indexes.
     pub fn repaired(&self) -> Result<Vec<usize>> {
         let began = Instant::now();
@@ -76,7 +113,8 @@ impl Rig {
                 Servers::Sentinel(it) => it.primary().map(|it| vec![it]),
                 Servers::Cluster(it) => it.primaries(),
             };
-            if let Some(primaries) = primaries {
+            if let Some(primaries) = primaries.filter(|_| self.servers().iter().all(has_whole_log))
+            {
                 return Ok(primaries);
             }
             ensure!(
@@ -88,10 +126,21 @@ impl Rig {
     }
 }
 
+/// After a full copy a replica writes its log anew. Until then a restart would leave it with old data.
+fn has_whole_log(server: &Redis) -> bool {
+    let is_done = [
+        "aof_rewrite_in_progress:0",
+        "aof_rewrite_scheduled:0",
+        "\nloading:0",
+    ];
+    (server.try_ask("INFO persistence"))
+        .is_some_and(|info: String| is_done.iter().all(|it| info.contains(it)))
+}
+
 /// A planted config breaks each promise that the checker holds it to.
 fn config(plan: &Plan, store: &str, upstreams: &[SocketAddr]) -> String {
     let mut config = format!(
-        "listen = '127.0.0.1:0'\nthreads = 1\nstore = '{store}'\nlease = '2s'\nconcurrency = 4
+        "listen = '127.0.0.1:0'\nthreads = 1\nstore = '{store}'\nlease = '{LEASE:?}'\nconcurrency = 6
          first_hold = '100ms'\nhold = '500ms'\nresult_ttl = '10m'\n"
     );
     config += &match plan.is_planted {

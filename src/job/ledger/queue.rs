@@ -2,7 +2,7 @@
 
 use super::records::{Job, State};
 use super::{Attempt, Interruption, Ledger, Started, Topic};
-use crate::job::{AttemptId, Claim, JobNumber, Request, Time};
+use crate::job::{AttemptId, Claim, Doubt, JobNumber, Request, Time};
 
 impl<R: Request> Ledger<R> {
     /// Queues a dormant job. It is promised work, so `max_queue` does not apply.
@@ -67,6 +67,12 @@ impl<R: Request> Ledger<R> {
         if let Some(reason) = self.reason_not_to_send(number, now) {
             self.free_unused_slot(attempt);
             return self.end(number, Err(reason.into()), None, now);
+        }
+        // The slot is from before the store may have lost data. Another node may have had one since, and
+        // have yet to report that it sent the job.
+        if self.job(number).claim.runs_once() && self.tables.doubt(number) == Doubt::Unresolved {
+            self.free_unused_slot(attempt);
+            return self.enqueue(number, now);
         }
         if self.is_held_back(number) {
             return self.free_unused_slot(attempt);

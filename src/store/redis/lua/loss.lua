@@ -12,8 +12,10 @@ function reads.DOUBT(number)
 end
 
 local function doubt_all()
-  totals.doubt_through = totals.check_through
-  nodes.review_deadlines()
+  if totals.doubt_through ~= totals.check_through then
+    totals.doubt_through = totals.check_through
+    nodes.review_deadlines()
+  end
 end
 
 local function has_reported(node)
