@@ -255,12 +255,13 @@ fn a_write_that_a_forgotten_node_sent_is_not_sent_again() {
 #[ignore = "needs redis-server"]
 fn a_node_that_has_lost_nothing_of_its_own_still_tells_of_a_forgotten_node() {
     let cluster = Cluster::on(Redis::without_log());
-    let b = cluster.node(&config());
+    let config = format!("concurrency_scope = 'node'\n{}", config());
+    let b = cluster.node(&config);
     b.promise(get("/busy"));
     let busy = cluster.upstream.call();
     let pay = b.promise(post("/pay", ""));
     cluster.redis.run("SAVE");
-    let a = cluster.node(&config().replace("concurrency = 1", "concurrency = 2"));
+    let a = cluster.node(&config);
     let _sent = cluster.upstream.call_to("/pay");
     let joined: u64 = cluster.redis.ask(&format!("HGET {PREFIX}totals last_join"));
     eventually("both nodes have tended since", || {

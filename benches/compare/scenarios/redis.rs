@@ -41,7 +41,7 @@ pub async fn beside_bullmq(machine: &Machine) -> Result<Vec<Row>> {
         ("longhold with ids", Side::Longhold(ALWAYS_AN_ID)),
         ("BullMQ", Side::BullMq),
     ];
-    let [rate, trips, cpu] = medians_of(3, &sides, async |&side| {
+    let [rate, trips, commands, cpu] = medians_of(3, &sides, async |&side| {
         let setup = Setup::new(machine).await?;
         let (cores, redis) = (&setup.cores, setup.redis.address);
         setup.origin.release(MOST_JOBS);
@@ -72,6 +72,7 @@ pub async fn beside_bullmq(machine: &Machine) -> Result<Vec<Row>> {
         [
             row("jobs a second through Redis", "jobs/s", &rate).at_least(3.0),
             row("Redis round trips per job", "trips", &trips),
+            row("Redis commands per job", "commands", &commands),
             row("Redis CPU per job", "µs", &cpu).must_reach(0.5),
         ]
     };
@@ -135,23 +136,25 @@ impl Setup {
     async fn measure(
         &self,
         submit: impl AsyncFn(Duration) -> Result<(usize, f64)>,
-    ) -> Result<[f64; 3]> {
+    ) -> Result<[f64; 4]> {
         let (early_jobs, _) = submit(WARM_UP).await?;
         let before = self.meters()?;
         let (jobs, seconds) = submit(SPAN).await?;
         let after = self.meters()?;
         self.origin.expect_calls(early_jobs + jobs).await?;
         let per_job = |meter: usize| (after[meter] - before[meter]) / jobs as f64;
-        Ok([jobs as f64 / seconds, per_job(0), per_job(1)])
+        Ok([jobs as f64 / seconds, per_job(0), per_job(1), per_job(2)])
     }
 
-    /// Redis's reads from its sockets, and its CPU in microseconds.
-    fn meters(&self) -> Result<[f64; 2]> {
+    /// Redis's reads from its sockets, its commands with those of scripts, and its CPU in microseconds.
+    fn meters(&self) -> Result<[f64; 3]> {
         let mut connection = redis::Client::open(format!("redis://{}", self.redis.address))?;
         let info: InfoDict = redis::cmd("INFO").arg("stats").query(&mut connection)?;
         Ok([
             info.get("total_reads_processed")
                 .context("no count of reads")?,
+            info.get("total_commands_processed")
+                .context("no count of commands")?,
             self.redis.process.cpu()?.as_secs_f64() * 1e6,
         ])
     }

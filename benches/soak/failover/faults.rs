@@ -151,7 +151,8 @@ impl Faults<'_> {
         let mut primaries = self.rig.repaired()?;
         loop {
             // No dead node is found out until the store has been up for a lease, and until then no queue moves.
-            sleep(LEASE + LEASE / 4);
+            sleep(LEASE);
+            self.rig.await_reports()?;
             pause(dice, 1000);
             let earlier = std::mem::replace(&mut primaries, self.rig.repaired()?);
             self.counts.lock().failovers +=

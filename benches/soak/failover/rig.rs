@@ -22,7 +22,7 @@ pub const LEASE: Duration = Duration::from_secs(2);
 /// Each has an upstream of its own.
 pub const ROUTES: [&str; 3] = ["/reports", "/orders", KEYED];
 pub const KEYED: &str = "/payments";
-/// How long Redis has to repair itself after a fault.
+/// How long Redis and the nodes have to recover after a fault.
 const LONGEST_REPAIR: Duration = Duration::from_secs(90);
 
 pub struct Rig {
@@ -107,22 +107,36 @@ impl Rig {
 
     /// Waits until every replica follows its primary again, and returns the primaries' indexes.
     pub fn repaired(&self) -> Result<Vec<usize>> {
-        let began = Instant::now();
-        loop {
+        await_some("Redis did not repair itself", || {
             let primaries = match &self.store {
                 Servers::Sentinel(it) => it.primary().map(|it| vec![it]),
                 Servers::Cluster(it) => it.primaries(),
             };
-            if let Some(primaries) = primaries.filter(|_| self.servers().iter().all(has_whole_log))
-            {
-                return Ok(primaries);
-            }
-            ensure!(
-                began.elapsed() < LONGEST_REPAIR,
-                "Redis did not repair itself"
-            );
-            thread::sleep(Duration::from_millis(50));
+            primaries.filter(|_| self.servers().iter().all(has_whole_log))
+        })
+    }
+
+    /// Waits until every node has reported on the last failover, or has lapsed.
+    pub fn await_reports(&self) -> Result<()> {
+        let is_checking = |server: &Redis| {
+            let keys: Vec<String> = server.try_ask("KEYS *:totals").unwrap_or_default();
+            (keys.iter())
+                .any(|it| server.try_ask(&format!("HEXISTS {it} check_through")) == Some(true))
+        };
+        await_some("the queues did not move again", || {
+            (!self.servers().iter().any(is_checking)).then_some(())
+        })
+    }
+}
+
+fn await_some<T>(otherwise: &str, look: impl Fn() -> Option<T>) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return Ok(found);
         }
+        ensure!(began.elapsed() < LONGEST_REPAIR, "{otherwise}");
+        thread::sleep(Duration::from_millis(100));
     }
 }
 
