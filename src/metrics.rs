@@ -20,6 +20,22 @@ pub const BUCKETS: [f64; 16] = [
     3600.0,
 ];
 
+const CALLBACK_OUTCOMES: [&str; 3] = ["final", "interim", "late"];
+const CALLBACK_REFUSALS: [&str; 12] = [
+    "method",
+    "no_secret",
+    "wrong_secret",
+    "no_signature",
+    "wrong_signature",
+    "timestamp",
+    "too_large",
+    "encoding",
+    "malformed",
+    "no_id",
+    "unknown_id",
+    "unavailable",
+];
+
 pub struct Metrics {
     pub connections: IntGauge,
     pub admitted: IntCounter,
@@ -38,6 +54,8 @@ pub struct Metrics {
     requeued: IntCounterVec,
     saved: IntCounterVec,
     webhooks: IntCounterVec,
+    callbacks: IntCounterVec,
+    refused_callbacks: IntCounterVec,
     upstream_time: HistogramVec,
     queue_time: HistogramVec,
     responses: [IntCounter; 5],
@@ -190,6 +208,16 @@ impl Metrics {
                 "Attempts at a webhook that have ended.",
                 &["route", "outcome"],
             ),
+            callbacks: counters(
+                "longhold_callbacks_total",
+                "Callbacks that were taken.",
+                &["route", "outcome"],
+            ),
+            refused_callbacks: counters(
+                "longhold_callbacks_refused_total",
+                "Callbacks that were refused.",
+                &["route", "reason"],
+            ),
             upstream_time: times(
                 "longhold_upstream_seconds",
                 "From a job's start to its end.",
@@ -216,6 +244,28 @@ impl Metrics {
         for cause in Setback::NAMES {
             self.requeued.with_label_values(&[route, cause]);
         }
+    }
+
+    /// As [`Metrics::add_route`], for a route with callbacks.
+    pub fn add_callbacks(&self, route: &str) {
+        for outcome in CALLBACK_OUTCOMES {
+            self.callbacks.with_label_values(&[route, outcome]);
+        }
+        for reason in CALLBACK_REFUSALS {
+            self.refused_callbacks.with_label_values(&[route, reason]);
+        }
+    }
+
+    pub fn callback_taken(&self, route: &str, outcome: &str) {
+        debug_assert!(CALLBACK_OUTCOMES.contains(&outcome));
+        self.callbacks.with_label_values(&[route, outcome]).inc();
+    }
+
+    pub fn callback_refused(&self, route: &str, reason: &str) {
+        debug_assert!(CALLBACK_REFUSALS.contains(&reason));
+        self.refused_callbacks
+            .with_label_values(&[route, reason])
+            .inc();
     }
 
     pub fn add_error(&self, code: &str) {

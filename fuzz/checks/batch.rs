@@ -10,7 +10,8 @@ use crate::config::normal_path;
 use crate::front::batch::{Listing, Plan};
 use crate::front::links::Link;
 use crate::job::Id;
-use crate::message::{Head, headers};
+use crate::message::charset::Text;
+use crate::message::{Fields, Head, headers};
 
 const MOST_PARTS: usize = 3;
 const HEADER_SIZE: usize = 1024;
@@ -19,7 +20,8 @@ pub fn batch(data: &[u8]) {
     let (sent, body) = input::headers(data);
     let outer = input::forwarded(input::head(Uri::default(), sent)).headers;
     let parse = |listing| Plan::parse(&CONFIG, HEADER_SIZE, outer.clone(), listing);
-    let parsed = Listing::of(body, MOST_PARTS).and_then(parse);
+    let text = Text::of(Fields::pack(&outer).content_type(), body);
+    let parsed = Listing::of(&text, MOST_PARTS).and_then(parse);
     let Ok(plan) = parsed.inspect_err(|it| assert!(it.detail().len() < 1024)) else {
         return;
     };

@@ -4,15 +4,17 @@
 use std::sync::LazyLock;
 
 use futures_util::FutureExt;
+use headers::authorization::Basic;
+use headers::{Authorization, HeaderMapExt};
 use http::request::Parts;
 use percent_encoding::percent_decode_str;
 
 use super::input;
 use crate::config::Place;
-use crate::front::hooks::offered_secrets;
-use crate::front::progress::parse_report;
-use crate::message::place::{self, fuzz::ID};
-use crate::message::{Budget, Kept};
+use crate::front::hooks::credential::offered_secrets;
+use crate::front::hooks::progress::parse_report;
+use crate::message::place::{self, Readable, fuzz::ID};
+use crate::message::{Budget, Decoded, Fields, Kept};
 
 static BUDGET: LazyLock<Budget> = LazyLock::new(|| Budget::new(0, 0));
 
@@ -21,19 +23,20 @@ pub fn callbacks(data: &[u8]) {
     let (headers, body) = input::headers(rest);
     place::fuzz::json(body);
     place::fuzz::xml(body);
-    if let Ok(report) = parse_report(body) {
+    place::fuzz::any(Fields::pack(&headers).content_type(), body);
+    if let Ok(report) = parse_report(&String::from_utf8_lossy(body)) {
         let mut numbers = report.total.into_iter().chain([report.done]);
         assert!(numbers.all(|it| it.is_finite() && it >= 0.0));
         assert!(report.message.unwrap_or_default().len() <= 1024);
     }
     if let Some(target) = input::target(target) {
         let head = input::head(target, headers);
-        a_secret_comes_from_its_two_places(&head);
+        a_secret_comes_from_its_usual_places(&head);
         an_id_in_the_head_replaces_the_clients(head);
     }
 }
 
-fn a_secret_comes_from_its_two_places(head: &Parts) {
+fn a_secret_comes_from_its_usual_places(head: &Parts) {
     let in_query = parameters(head)
         .into_iter()
         .filter(|(name, _)| name == b"secret");
@@ -47,8 +50,13 @@ fn a_secret_comes_from_its_two_places(head: &Parts) {
             is_bearer.then(|| token.trim_ascii().to_vec())
         });
     let in_query = in_query.map(|(_, value)| String::from_utf8_lossy(&value).as_bytes().to_vec());
-    let written: Vec<_> = in_query.chain(bearers).collect();
-    let offered = offered_secrets(head);
+    let login = head.headers.typed_get::<Authorization<Basic>>();
+    let in_login = login.iter().flat_map(|it| [it.username(), it.password()]);
+    let written: Vec<_> = in_query
+        .chain(bearers)
+        .chain(in_login.map(Vec::from))
+        .collect();
+    let offered = offered_secrets(None, head);
     // More would let one request try many guesses.
     assert!(offered.len() <= 2);
     assert!(offered.iter().all(|it| written.contains(it)));
@@ -63,10 +71,14 @@ fn an_id_in_the_head_replaces_the_clients(mut head: Parts) {
         Place::Query("ref".into()),
         Place::Header("ref".parse().unwrap()),
     ] {
-        let written = place::write(&BUDGET, &place, ID, &mut head, &body);
+        let written = place::write(&BUDGET, &place, ID, &mut head, (&body, 0));
         written.now_or_never().unwrap().unwrap();
-        let query = head.uri.query().unwrap();
-        let read = place::read(&BUDGET, &place, query, &head.headers, &body);
+        let message = Readable {
+            query: head.uri.query().unwrap(),
+            fields: &Fields::pack(&head.headers),
+            body: &Decoded::default(),
+        };
+        let read = place::read(&BUDGET, &place, message);
         assert_eq!(read.now_or_never().unwrap().unwrap().as_deref(), Some(ID));
     }
     assert_eq!((head.uri.path(), parameters(&head)), (&*path, wanted));

@@ -6,6 +6,7 @@ use super::cookies::arrive;
 use super::input::{self, CONFIG};
 use crate::front::batch::{Listing, Plan};
 use crate::job::Id;
+use crate::message::charset::Text;
 
 fn forwarded(sent: &[u8]) -> HeaderMap {
     input::forwarded(input::head(Uri::default(), input::headers(sent).0)).headers
@@ -14,7 +15,8 @@ fn forwarded(sent: &[u8]) -> HeaderMap {
 fn refusal(outer: &[u8], part: &str) -> String {
     let body = format!(r#"{{"requests": [{part}]}}"#);
     let parse = |listing| Plan::parse(&CONFIG, 1024, forwarded(outer), listing);
-    let plan = Listing::of(body.as_bytes(), 1).and_then(parse);
+    let text = Text::of(b"", body.as_bytes());
+    let plan = Listing::of(&text, 1).and_then(parse);
     plan.err().expect("it is refused").detail().to_string()
 }
 

@@ -6,15 +6,31 @@ use quick_xml::Reader;
 use quick_xml::events::Event;
 use serde_json::Value;
 
-use super::{json, xml};
+use super::{read_body, write_body};
+use crate::config::Place;
+use crate::message::charset::Text;
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub const ID: &str = "LH7Q2K9X4M";
+
+/// Whatever the body declares, with a multipart type and a charset among them.
+pub fn any(content_type: &[u8], before: &[u8]) {
+    for place in [
+        Place::Json(vec!["ref".into()]),
+        Place::Xml("Ref".into()),
+        Place::Form("ref".into()),
+    ] {
+        let _ = read_body(&place, content_type, before);
+        if let Ok(after) = write_body(&place, content_type, before, ID) {
+            assert_eq!(read_body(&place, content_type, &after), Ok(Some(ID.into())));
+        }
+    }
+}
 
 pub fn json(before: &[u8]) {
     for pointer in ["/ref", "/a/ref", "/a/1/ref"] {
         let steps: Vec<_> = pointer.split('/').skip(1).map(String::from).collect();
-        let (found, old) = (json::read(before, &steps), tree(before));
+        let place = Place::Json(steps.clone());
+        let (found, old) = (read_body(&place, b"", before), tree(before));
         if let (Ok(found), Some(old)) = (found, &old) {
             match old.pointer(pointer) {
                 None | Some(Value::Null) => assert_eq!(found, None),
@@ -22,11 +38,10 @@ pub fn json(before: &[u8]) {
                 Some(_) => assert!(found.is_some()),
             }
         }
-        let Ok(splice) = json::write(before, &steps, ID) else {
+        let Ok(after) = write_body(&place, b"", before, ID) else {
             continue;
         };
-        let after = splice.apply(before);
-        assert_eq!(json::read(&after, &steps), Ok(Some(ID.into())));
+        assert_eq!(read_body(&place, b"", &after), Ok(Some(ID.into())));
         if let Some(mut wanted) = old {
             let place = steps.iter().fold(&mut wanted, |value, step| match value {
                 Value::Array(items) => &mut items[step.parse::<usize>().unwrap()],
@@ -39,19 +54,18 @@ pub fn json(before: &[u8]) {
 }
 
 fn tree(document: &[u8]) -> Option<Value> {
+    let text = Some(Text::of(b"", document)).filter(|it| it.is_exact)?;
     // serde_json gives a meaning of its own to keys that begin so.
-    if memchr::memmem::find(document, b"$serde_json").is_some() {
-        return None;
-    }
-    serde_json::from_slice(document.strip_prefix(BYTE_ORDER_MARK).unwrap_or(document)).ok()
+    let text = Some(text.text).filter(|it| !it.contains("$serde_json"))?;
+    serde_json::from_str(&text).ok()
 }
 
 pub fn xml(before: &[u8]) {
-    let Ok(splice) = xml::write(before, "Ref", ID) else {
+    let place = Place::Xml("Ref".into());
+    let Ok(after) = write_body(&place, b"", before, ID) else {
         return;
     };
-    let after = splice.apply(before);
-    assert_eq!(xml::read(&after, "Ref"), Ok(Some(ID.into())));
+    assert_eq!(read_body(&place, b"", &after), Ok(Some(ID.into())));
     if let Some(rest) = around_the_id(before) {
         assert_eq!(around_the_id(&after), Some(rest));
     }
@@ -59,8 +73,7 @@ pub fn xml(before: &[u8]) {
 
 /// Every event but those of the first `Ref` element.
 fn around_the_id(document: &[u8]) -> Option<Vec<Event<'static>>> {
-    let bytes = document.strip_prefix(BYTE_ORDER_MARK).unwrap_or(document);
-    let text: String = bytes.iter().copied().map(char::from).collect();
+    let text = Text::of(b"", document).text;
     let mut reader = Reader::from_str(&text);
     reader.config_mut().expand_empty_elements = true;
     let (mut events, mut is_passed) = (Vec::new(), false);

@@ -41,7 +41,10 @@ use rustls::sign::CertifiedKey;
 
 pub use admin::Admin;
 pub use batch::Batch;
-pub use callback::{Callback, Place, Vendor};
+pub use callback::{
+    Callback, CallbackReply, Credential, Place, ProgressPlaces, Signature, SignatureEncoding,
+    Total, Vendor,
+};
 pub use client::{Client, Profile, RedirectBody, RedirectBudget};
 pub use default_store::StateFolder;
 pub use edits::Edits;
@@ -62,7 +65,7 @@ pub use source::{ConfigError, Overrides};
 pub use storage::{Storage, StoreKind};
 pub use upstream::Upstream;
 pub use values::{PublicPrefix, parse_time};
-pub use webhooks::{Prefix, Webhooks};
+pub use webhooks::{Prefix, WebhookKey, Webhooks};
 
 use route_ids::RetiredRoute;
 use source::{Reader, Section};

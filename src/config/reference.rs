@@ -31,6 +31,13 @@ const EVERY_TABLE: &str = "upstream = 'http://a'
     send = 'xml:a'
     receive = 'xml:a'
     secret = 'a'
+    progress = 'xml:a'
+    [route.callback.final_if]
+    place = 'xml:a'
+    values = ['a']
+    [route.callback.signature]
+    header = 'a'
+    [route.callback.reply]
 ";
 
 struct Row {

@@ -84,6 +84,13 @@ impl Config {
         }
     }
 
+    /// The routes, and then those that a reload removed and that may still have jobs.
+    pub fn routes_with_jobs(&self) -> impl Iterator<Item = &Route> {
+        let retired = self.retired.iter().filter(|it| it.may_have_jobs());
+        let routes = self.routes.iter().chain(retired.map(|it| &it.route));
+        routes.map(|it| &**it)
+    }
+
     /// Keeps those of `earlier`'s routes that this config lacks, for as long as they may have jobs.
     pub(super) fn retire_routes_of(&mut self, earlier: &Config) {
         let since = Instant::now();

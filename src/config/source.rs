@@ -223,7 +223,11 @@ impl<'a> Section<'a> {
     pub fn table(&'a self, key: &'static str) -> Section<'a> {
         self.known.borrow_mut().push(key);
         let entry = self.entry(key);
-        let within = if self.inherits { "route." } else { "" };
+        let within = match self.title.trim_matches(['[', ']']) {
+            _ if self.inherits => "route.".into(),
+            "" => String::new(),
+            title => format!("{title}."),
+        };
         let mut section = self.child(format!("[{within}{key}]"), entry);
         let prefix = self.variable_prefix.as_ref();
         section.variable_prefix = prefix.map(|it| format!("{it}{}_", key.to_uppercase()));
@@ -304,10 +308,11 @@ impl<'a> Section<'a> {
     }
 
     fn advise(&self, key: &str) -> String {
-        if matches!(self.parent, Some(parent) if parent.known.borrow().contains(&key)) {
-            return match self.parent.is_some_and(Section::inherits) {
-                true => format!("it belongs to the route, above {}", self.title),
-                false => "it belongs at the top of the file, above the first table".into(),
+        if let Some(parent) = self.parent.filter(|it| it.known.borrow().contains(&key)) {
+            return match &*parent.title {
+                _ if parent.inherits => format!("it belongs to the route, above {}", self.title),
+                "" => "it belongs at the top of the file, above the first table".into(),
+                title => format!("it belongs in {title}"),
             };
         }
         if UPSTREAM_KEYS.contains(&key) {

@@ -22,7 +22,7 @@ const SHORTEST_KEY: usize = 24;
 pub struct Webhooks {
     /// Webhooks are off if this is empty.
     pub allow: Vec<Prefix>,
-    key: Key,
+    key: WebhookKey,
     pub retry_delays: Vec<Duration>,
     /// For one attempt.
     pub timeout: Duration,
@@ -34,13 +34,14 @@ pub struct Prefix {
     pub server: Server,
 }
 
-#[derive(Default)]
-struct Key(Vec<u8>);
+/// A secret of the Standard Webhooks scheme.
+#[derive(Clone, Default)]
+pub struct WebhookKey(Vec<u8>);
 
 impl Webhooks {
     pub(super) fn read(top: &Section) -> Webhooks {
         let section = top.table("webhooks");
-        let key = section.get("secret", |it| Key::parse(&section.secret(it)?));
+        let key = section.get("secret", |it| WebhookKey::parse(&section.secret(it)?));
         let webhooks = Webhooks {
             allow: (section.list("allow", |it| Prefix::parse(&section, it))).unwrap_or_default(),
             key: key.unwrap_or_default(),
@@ -93,9 +94,9 @@ impl Webhooks {
 
     /// The value of `webhook-signature`.
     pub fn sign(&self, id: &str, timestamp: u64, body: &str) -> String {
-        let key = hmac::Key::new(hmac::HMAC_SHA256, &self.key.0);
-        let tag = hmac::sign(&key, format!("{id}.{timestamp}.{body}").as_bytes());
-        format!("v1,{}", STANDARD.encode(tag))
+        let mut signer = self.key.signer(id.as_bytes(), timestamp);
+        signer.update(body.as_bytes());
+        format!("v1,{}", STANDARD.encode(signer.sign()))
     }
 }
 
@@ -127,21 +128,29 @@ impl Prefix {
     }
 }
 
-impl Key {
-    fn parse(secret: &str) -> Result<Key, String> {
+impl WebhookKey {
+    /// An HMAC that has been given all that comes before the body.
+    pub fn signer(&self, id: &[u8], timestamp: u64) -> hmac::Context {
+        let mut signer = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, &self.0));
+        signer.update(id);
+        signer.update(format!(".{timestamp}.").as_bytes());
+        signer
+    }
+
+    pub(super) fn parse(secret: &str) -> Result<WebhookKey, String> {
         let digits = secret
             .strip_prefix("whsec_")
             .map(|it| it.trim_end_matches('='));
         let key = digits.and_then(|it| STANDARD_NO_PAD.decode(it).ok());
         let wanted = r#"must be "whsec_" and then base64, as from `openssl rand -base64 32`"#;
         key.filter(|it| !it.is_empty())
-            .map(Key)
+            .map(WebhookKey)
             .ok_or(wanted.into())
     }
 }
 
-impl fmt::Debug for Key {
+impl fmt::Debug for WebhookKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Key")
+        f.write_str("WebhookKey")
     }
 }

@@ -13,11 +13,12 @@ use tokio::time::Instant;
 use super::stream::{Joined, client_body};
 use super::{Engine, WriteInFlight, redirect, retry};
 use crate::clock::Moment;
-use crate::config::Callback;
+use crate::config::{Callback, Route};
 use crate::job::{self, Failure, FailureKind, Offer, RETURN_GRACE, ServerId, StreamReason, Tokens};
+use crate::message::place::{PlaceFault, Readable};
 use crate::message::{
-    self, Body, IN_MEMORY_LIMIT, Kept, PREPAID_BODY, Priority, Request, Response, ResponseHead,
-    Spool, headers, place, tell_tokens,
+    self, Body, Decoded, IN_MEMORY_LIMIT, Kept, PREPAID_BODY, Priority, Request, Response,
+    ResponseHead, Spool, headers, place, tell_tokens,
 };
 use crate::store::{AttemptWatcher, RunningJob};
 use crate::upstream::{Download, Reuse, SamePath, Target};
@@ -148,7 +149,7 @@ async fn exchange(
     };
     Ok(match &route.callback {
         Some(callback) if head.status.is_success() => {
-            Box::pin(read_acknowledgement(engine, callback, head, body)).await
+            Box::pin(read_acknowledgement(engine, route, callback, head, body)).await
         }
         _ => Fetched::Whole(head, body),
     })
@@ -195,6 +196,7 @@ async fn transfer(
 /// Some upstreams say 200, and then in the body that they will do nothing.
 async fn read_acknowledgement(
     engine: &Engine,
+    route: &Route,
     callback: &Callback,
     head: ResponseHead,
     body: Kept,
@@ -202,9 +204,29 @@ async fn read_acknowledgement(
     let Some(reject_if) = &callback.reject_if else {
         return Fetched::Acknowledged;
     };
-    match place::read(&engine.budget, reject_if, "", &head.fields.unpack(), &body).await {
+    let rejection = async {
+        let content = match reject_if.is_in_body() {
+            true => Decoded::of(&head.fields, &body, route.max_response_body).await?,
+            false => Decoded::default(),
+        };
+        let message = Readable {
+            query: "",
+            fields: &head.fields,
+            body: &content,
+        };
+        place::read(&engine.budget, reject_if, message).await
+    };
+    match rejection.await {
         Ok(Some(_)) => Fetched::Whole(head, body),
-        Ok(None) | Err(_) => Fetched::Acknowledged,
+        Ok(None) | Err(PlaceFault::Malformed(_)) => Fetched::Acknowledged,
+        Err(fault) => {
+            tracing::warn!(
+                route = route.name,
+                cause = fault.to_string(),
+                "an acknowledgement could not be searched for `reject_if`, so its callback is awaited"
+            );
+            Fetched::Acknowledged
+        }
     }
 }
 

@@ -85,6 +85,9 @@ impl Engine {
         self.receivers.configure(&config.webhooks);
         for route in &config.routes {
             self.metrics.add_route(&route.name);
+            if route.callback.is_some() {
+                self.metrics.add_callbacks(&route.name);
+            }
         }
         Ok(())
     }

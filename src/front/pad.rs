@@ -2,33 +2,25 @@
 //! Only a result that the head is true of may follow. For any other, the response is aborted.
 
 use std::io;
-use std::pin::Pin;
 
-use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder};
-use async_compression::zstd::DParameter;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use http::{Response, StatusCode};
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::StreamBody;
 use hyper::body::Frame;
-use tokio::io::{AsyncBufRead, AsyncReadExt, BufReader};
+use tokio::io::AsyncReadExt;
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::cors::Cors;
 use super::problem::X_SHOULD_RETRY;
 use crate::config::Pad;
+use crate::message::coding::Codings;
 use crate::message::{Body, BoxError, Fields, headers};
 use crate::store::{Answer, Receipt};
 
 const LONGHOLD_RESULT: HeaderName = HeaderName::from_static("longhold-result");
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-/// RFC 9659 limits a zstd window in HTTP to 8 MiB.
-const ZSTD_WINDOW_BITS: u32 = 23;
-/// Each coding takes a window of memory.
-const MOST_CODINGS: usize = 2;
 const CHUNK: usize = 32 << 10;
-
-type Reader = Pin<Box<dyn AsyncBufRead + Send>>;
 
 /// `result_url` is where the client can learn the real outcome after an abort.
 pub fn head(pad: &Pad, result_url: Option<String>, is_write: bool, cors: &Cors) -> Response<Body> {
@@ -53,7 +45,8 @@ pub async fn rest(pad: &Pad, answer: &Answer, receipt: Option<Receipt>) -> Resul
         return Err(format!("the result is not {} in UTF-8", pad.media_type).into());
     }
     let body = result.body().ok_or("the result is gone")?;
-    let mut reader = decoded(body, &result.fields)?;
+    // The head has gone out with no `Content-Encoding`, so the result's is undone as the client reads.
+    let mut reader = StreamReader::new(Codings::of(&result.fields)?.undo(body, u64::MAX));
     // A parser skips this mark only at the very start.
     let mut start = Vec::new();
     let mut first_bytes = (&mut reader).take(BYTE_ORDER_MARK.len() as u64);
@@ -71,46 +64,13 @@ pub async fn rest(pad: &Pad, answer: &Answer, receipt: Option<Receipt>) -> Resul
 }
 
 fn has_type(fields: &Fields, pad: &Pad) -> bool {
-    let content_type = fields.get("content-type").unwrap_or_default();
-    let mut parameters = content_type.split(|byte| *byte == b';').skip(1);
-    let is_utf_8 = |parameter: &[u8]| {
-        let value = parameter.rsplit(|byte| *byte == b'=').next();
-        let value = String::from_utf8_lossy(value.unwrap_or_default()).to_lowercase();
+    let charset = headers::parameter(fields.content_type(), "charset");
+    let is_utf_8 = |it: Vec<u8>| {
         matches!(
-            value.trim_matches([' ', '"']),
-            "utf-8" | "utf8" | "us-ascii"
+            &it.to_ascii_lowercase()[..],
+            b"utf-8" | b"utf8" | b"us-ascii"
         )
     };
-    headers::is_named(content_type, pad.media_type.essence_str())
-        && parameters.all(|it| !headers::is_named(it, "charset") || is_utf_8(it))
-}
-
-/// The head has gone out with no `Content-Encoding`, so the result's is undone as the client reads.
-fn decoded(body: Body, fields: &Fields) -> Result<Reader, BoxError> {
-    let chunks = body.into_data_stream().map_err(io::Error::other);
-    let mut reader: Reader = Box::pin(StreamReader::new(chunks));
-    let codings = Vec::from_iter(headers::members(fields.all("content-encoding")));
-    if codings.len() > MOST_CODINGS {
-        return Err(format!("the result has over {MOST_CODINGS} content codings").into());
-    }
-    for coding in codings.into_iter().rev() {
-        reader = match &coding.to_ascii_lowercase()[..] {
-            b"identity" | b"" => reader,
-            b"gzip" | b"x-gzip" => {
-                let mut decoder = GzipDecoder::new(reader);
-                decoder.multiple_members(true);
-                Box::pin(BufReader::new(decoder))
-            }
-            b"deflate" => Box::pin(BufReader::new(ZlibDecoder::new(reader))),
-            b"br" => Box::pin(BufReader::new(BrotliDecoder::new(reader))),
-            b"zstd" => {
-                let window = [DParameter::window_log_max(ZSTD_WINDOW_BITS)];
-                let mut decoder = ZstdDecoder::with_params(reader, &window);
-                decoder.multiple_members(true);
-                Box::pin(BufReader::new(decoder))
-            }
-            _ => return Err("the result has an unknown content coding".into()),
-        };
-    }
-    Ok(reader)
+    headers::is_named(fields.content_type(), pad.media_type.essence_str())
+        && charset.is_none_or(is_utf_8)
 }

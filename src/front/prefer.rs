@@ -36,7 +36,9 @@ impl Prefer {
             };
             // Joined, a header with an unclosed quote would change the meaning of the next.
             let others = headers::values(request, PREFER).filter_map(|value| {
-                let others: Vec<_> = members(value).filter(|it| !is_ours(it)).collect();
+                let others: Vec<_> = headers::split_outside_quotes(value, b',')
+                    .filter(|it| !is_ours(it))
+                    .collect();
                 HeaderValue::try_from(others.join(&b", "[..])).ok()
             });
             let others: Vec<_> = others.filter(|it| !it.is_empty()).collect();
@@ -54,22 +56,7 @@ impl Prefer {
 }
 
 fn preferences(request: &HeaderMap) -> impl Iterator<Item = &[u8]> {
-    headers::values(request, PREFER).flat_map(members)
-}
-
-/// Splits at the commas that are outside quoted strings.
-fn members(value: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let (mut is_quoted, mut is_escaped) = (false, false);
-    let members = value.split(move |byte| {
-        match byte {
-            _ if std::mem::take(&mut is_escaped) => {}
-            b'\\' => is_escaped = is_quoted,
-            b'"' => is_quoted = !is_quoted,
-            _ => return *byte == b',' && !is_quoted,
-        }
-        false
-    });
-    members.map(<[u8]>::trim_ascii).filter(|it| !it.is_empty())
+    headers::values(request, PREFER).flat_map(|it| headers::split_outside_quotes(it, b','))
 }
 
 fn seconds(preference: &[u8]) -> Option<Duration> {

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::cors::Cors;
 use crate::job::{FailureKind, Id, Refusal};
+use crate::message::coding::{CodingFault, KNOWN_CODINGS};
 use crate::message::{Body, KeyFault, NoRoom, UploadFault};
 use crate::store::Down;
 
@@ -52,7 +53,16 @@ pub enum Problem {
     Malformed(String),
     /// Holds the methods that are allowed.
     WrongMethod(&'static str),
+    /// This problem and the next six are for callbacks.
+    NoSecret,
     WrongSecret,
+    /// Holds the header that is missing.
+    NoSignature(String),
+    MalformedSignature,
+    WrongSignature,
+    StaleSignature,
+    /// Holds the place where the id should be.
+    NoTrackingId(String),
     /// This problem and the next five come only from the admin listener.
     WrongToken,
     Forbidden(&'static str),
@@ -69,6 +79,7 @@ pub enum Problem {
     IdOutOfReach,
     HeadTooLarge,
     Upload(UploadFault),
+    Coding(CodingFault),
     Key(KeyFault),
     NoRoute,
     UnknownId,
@@ -174,7 +185,14 @@ impl Problem {
         let advice = match self {
             Problem::BadRequest(_) | Problem::Upload(_) => Some((header::CONNECTION, "close")),
             Problem::WrongMethod(allowed) => Some((header::ALLOW, *allowed)),
-            Problem::WrongSecret => Some((header::WWW_AUTHENTICATE, "Bearer")),
+            Problem::Coding(CodingFault::Unknown(_)) => {
+                Some((header::ACCEPT_ENCODING, KNOWN_CODINGS))
+            }
+            // Many senders give their password only once they are asked for a Basic login.
+            Problem::NoSecret | Problem::WrongSecret => Some((
+                header::WWW_AUTHENTICATE,
+                r#"Basic realm="callbacks", Bearer"#,
+            )),
             Problem::WrongToken => Some((header::WWW_AUTHENTICATE, r#"Basic realm="longhold""#)),
             _ => None,
         };
@@ -205,12 +223,24 @@ impl Problem {
         const CLIENT: &str = "http_request_error";
         const OURS: &str = "proxy_internal_response";
         match self {
-            Self::Upload(UploadFault::TooLarge(_)) => (413, "request_too_large", CLIENT),
+            Self::Upload(UploadFault::TooLarge(_)) | Self::Coding(CodingFault::TooLarge(_)) => {
+                (413, "request_too_large", CLIENT)
+            }
+            Self::Coding(CodingFault::Unknown(_) | CodingFault::TooMany) => {
+                (415, "bad_request", CLIENT)
+            }
+            Self::Coding(_) | Self::NoTrackingId(_) => (400, "bad_request", CLIENT),
             Self::HeadTooLarge => (431, "request_too_large", CLIENT),
             Self::BadRequest(_) | Self::Upload(_) | Self::Key(_) => (400, "bad_request", CLIENT),
             Self::Malformed(_) | Self::BadWebhook(_) => (400, "bad_request", CLIENT),
             Self::Unsatisfiable(_) => (416, "range_not_satisfiable", CLIENT),
-            Self::WrongSecret | Self::WrongToken => (401, "unauthorized", "http_request_denied"),
+            Self::NoSecret
+            | Self::WrongSecret
+            | Self::NoSignature(_)
+            | Self::MalformedSignature
+            | Self::WrongSignature
+            | Self::StaleSignature
+            | Self::WrongToken => (401, "unauthorized", "http_request_denied"),
             Self::Forbidden(_) => (403, "forbidden", "http_request_denied"),
             Self::UnknownJob => (404, "unknown_job", OURS),
             Self::UnknownRoute => (404, "unknown_route", OURS),
@@ -265,6 +295,7 @@ impl Problem {
     pub fn detail(&self) -> String {
         let detail = match self {
             Self::Upload(fault) => return fault.to_string(),
+            Self::Coding(fault) => return fault.to_string(),
             Self::Key(fault) => return fault.to_string(),
             Self::Malformed(detail) => return detail.clone(),
             Self::BadWebhook(cause) => return format!("{cause} The request was not sent."),
@@ -282,7 +313,24 @@ impl Problem {
                 return "The request was cancelled after it was sent, so it may still take effect."
                     .into();
             }
-            Self::WrongSecret => "The callback needs its secret, as a bearer token or as ?secret=.",
+            Self::NoSignature(header) => return format!("The callback has no {header} header."),
+            Self::NoTrackingId(place) => {
+                return format!("The callback has no tracking id at {place}.");
+            }
+            Self::NoSecret => {
+                "The callback has no secret. Unless the route names another place, send it as a bearer \
+                 token, as a Basic password or as ?secret=."
+            }
+            Self::WrongSecret => "The callback's secret is wrong.",
+            Self::MalformedSignature => {
+                "The callback's signature does not have the prefix, the encoding or the length that is expected."
+            }
+            Self::WrongSignature => {
+                "The signature is not that of this body under the route's secret."
+            }
+            Self::StaleSignature => {
+                "The callback's timestamp is over five minutes from this server's clock."
+            }
             Self::WrongToken => {
                 "This needs the admin token, as a bearer token or as the password of a login."
             }
@@ -389,7 +437,7 @@ fn explain(kind: FailureKind) -> &'static str {
         FailureKind::Cancelled => "The request was cancelled before it was sent.",
         FailureKind::Abandoned => "The request was cancelled.",
         FailureKind::Untrackable => {
-            "The body is not the JSON or XML that this route puts a tracking id in. It was not sent."
+            "The body is not the JSON, XML or form that this route puts a tracking id in. It was not sent."
         }
     }
 }
@@ -418,5 +466,14 @@ impl From<Refusal> for Problem {
 impl From<UploadFault> for Problem {
     fn from(fault: UploadFault) -> Problem {
         Problem::Upload(fault)
+    }
+}
+
+impl From<CodingFault> for Problem {
+    fn from(fault: CodingFault) -> Problem {
+        match fault {
+            CodingFault::Unreadable(cause) => NoRoom::File(std::io::Error::other(cause)).into(),
+            fault => Problem::Coding(fault),
+        }
     }
 }

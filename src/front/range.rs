@@ -6,27 +6,29 @@ use http::{HeaderValue, Response, StatusCode};
 use super::links::Wait;
 use super::problem::Problem;
 use crate::job::Source;
-use crate::message::{Body, Chain, RangeRequest, Selection};
+use crate::message::{Body, Chain, Decoded, RangeRequest, Selection};
 use crate::store::Answer;
 
-/// Narrows `response`, which has the whole of `answer`. Returns whether it still leaves the client with
+/// Narrows `response`, which has the whole of `answer` as `body`. Returns whether it still leaves the client with
 /// the whole result. `link` is set on a hop.
 pub fn narrow(
     response: &mut Response<Body>,
     wanted: &RangeRequest,
-    answer: &Answer,
+    (answer, body): (&Answer, &Decoded),
     chain: &Chain,
     link: Option<Wait>,
 ) -> Result<bool, Problem> {
     let result = (answer.outcome.as_ref().ok()).filter(|it| it.status == StatusCode::OK);
-    let Some((result, body)) = result.and_then(|it| Some((it, it.kept_body()?))) else {
+    let Some(result) = result else {
         return Ok(true);
     };
     // A range on the original request is of some earlier response. The upstream has ignored it and
     // made a new one, whose tail must not be joined to the old one's start.
     let is_of_this =
         !chain.has_range || answer.source == Source::Resume || link == Some(Wait::Result);
-    if !wanted.validates(&result.fields).unwrap_or(is_of_this) {
+    // The result's validators name its coded bytes.
+    let is_valid = (wanted.validates(&result.fields)).map(|it| it && body.codings.is_empty());
+    if !is_valid.unwrap_or(is_of_this) {
         return Ok(true);
     }
     let range = match wanted.select(body.len()) {

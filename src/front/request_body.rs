@@ -9,8 +9,13 @@ use super::context::Front;
 use super::cors::Cors;
 use super::problem::Problem;
 use super::reply::{Pending, Reply};
+use crate::config::Route;
 use crate::job::Fingerprint;
-use crate::message::{BodyDigest, Budget, Inbound, Kept, Priority, Spool, Upload, UploadFault};
+use crate::message::coding::CodingFault;
+use crate::message::{
+    BodyDigest, Budget, Decoded, Head, Inbound, Kept, Priority, Spool, Upload, UploadFault,
+    repeat_digest,
+};
 
 const LARGEST_UNDIGESTED: usize = 4 << 10;
 
@@ -37,20 +42,35 @@ pub async fn read_body(
     Ok((spool.finish(), digest.finish()))
 }
 
-/// Reads a callback or a progress report. Its job was admitted earlier, so it is not new work.
-pub async fn read_hook_body(
-    front: &Front,
-    body: Inbound,
-    limit: u64,
-    may_use_disk: bool,
-) -> Result<Kept, Problem> {
-    let mut upload = front.upload(body, limit)?;
-    let priority = match may_use_disk {
-        true => Priority::Movable,
-        false => Priority::Promised,
+/// Whether [`examine`] could have anything to do on this route.
+pub fn may_examine(route: &Route) -> bool {
+    route.idempotency || route.callback.is_some()
+}
+
+/// Refuses a body that must be decompressed to take a tracking id, and cannot be. For a request with an
+/// Idempotency-Key, returns the digest by which a retry is known, if the plain one will not do.
+pub async fn examine(
+    route: &Route,
+    head: &Head,
+    body: &Kept,
+) -> Result<Option<Fingerprint>, Problem> {
+    let takes_id = route.vendor().is_some_and(|it| it.send.is_in_body());
+    let has_key = matches!(head.idempotency_key(route), Ok(Some(_)));
+    if !takes_id && !has_key {
+        return Ok(None);
+    }
+    let content = match Decoded::of(&head.fields, body, route.max_request_body).await {
+        Err(fault) if takes_id || matches!(fault, CodingFault::Unreadable(_)) => {
+            return Err(fault.into());
+        }
+        // What to make of this body is the upstream's business, and its exact bytes still name it.
+        Err(_) => return Ok(None),
+        Ok(content) => content,
     };
-    let (body, _) = read_body(&front.engine.budget, priority, may_use_disk, &mut upload).await?;
-    Ok(body)
+    match has_key {
+        true => Ok(repeat_digest(head.fields.content_type(), &content).await?),
+        false => Ok(None),
+    }
 }
 
 /// Runs `reply` after discarding a body that means nothing, such as one that is resent on every hop.

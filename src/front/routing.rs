@@ -21,6 +21,8 @@ pub struct Routing {
     /// The claim's `join` is not known until the request has been read.
     pub claim: Claim,
     pub may_join: bool,
+    /// Set once the body has been read, if its plain digest would differ on a retry.
+    pub repeat_digest: Option<Fingerprint>,
 }
 
 /// A request for an upstream, with its headers as they will be forwarded.
@@ -66,6 +68,7 @@ impl Routing {
             caller,
             claim,
             may_join: true,
+            repeat_digest: None,
         }
     }
 }
@@ -84,7 +87,7 @@ pub fn build_request(
         known_digest,
         caller: routing.caller,
     };
-    let join = match arrival.join().map_err(Problem::Key)? {
+    let join = match arrival.join(routing.repeat_digest).map_err(Problem::Key)? {
         Join::Read { .. } if !routing.may_join => Join::Never,
         join => join,
     };

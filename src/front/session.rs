@@ -66,7 +66,7 @@ impl Session {
                     return api::serve(front, action, link.id, Box::new(head), body, cors);
                 }
                 LinkKind::Hook(hook) => {
-                    return hooks::serve_own(front.clone(), hook, link.id, head, body);
+                    return Ok(hooks::serve_own(front.clone(), hook, link.id, head, body));
                 }
                 LinkKind::Unknown => return Err(Problem::UnknownId),
                 LinkKind::Wait(wait) => {
@@ -143,7 +143,12 @@ impl Session {
         let front = &self.front;
         let path = normal_path(head.uri.path());
         if hooks::vendors_at(config, &path).next().is_some() {
-            return hooks::serve_vendor(front.clone(), config, head.clone(), body);
+            return Ok(hooks::serve_vendor(
+                front.clone(),
+                config.clone(),
+                head.clone(),
+                body,
+            ));
         }
         let caller = front.caller(config, self.peer.address, head);
         let batch = config.batch.as_ref().filter(|it| it.path == path);

@@ -13,7 +13,7 @@ use super::cors::Cors;
 use super::links::Urls;
 use super::problem::{self, Problem};
 use crate::job::{self, JobState, Progress, QueueReason, Time};
-use crate::message::{self, Body, embed};
+use crate::message::{self, Body, Decoded, embed};
 use crate::store::{Stage, Status};
 
 const PREFERENCE_APPLIED: HeaderName = HeaderName::from_static("preference-applied");
@@ -156,6 +156,10 @@ fn summary(response: &Arc<message::Response>, with_body: bool) -> ResponseSummar
         status: response.status.as_u16(),
         content_type: content_type.map(|it| String::from_utf8_lossy(it).into()),
         size: job::Response::len(response),
-        body: small.and_then(|it| embed(&response.fields, &it.slice(0, LARGEST_BODY).ok()?)),
+        body: small.and_then(|it| {
+            let coded = it.slice(0, LARGEST_BODY).ok()?;
+            let content = Decoded::small(&response.fields, coded, LARGEST_BODY)?;
+            embed(response.fields.content_type(), &content)
+        }),
     }
 }

@@ -100,14 +100,9 @@ impl Audience {
 
     fn has<R: Request>(self, request: &R, join: Join, response: &R::Response) -> bool {
         match (self, join) {
-            (
-                Audience::Repeats { key, content },
-                Join::Keyed {
-                    key: its_key,
-                    content: its_content,
-                    ..
-                },
-            ) => (key, content) == (its_key, its_content),
+            (Audience::Repeats { key, content }, Join::Keyed { key: its_key, .. }) => {
+                key == its_key && request.has_content(content)
+            }
             (
                 Audience::Reads {
                     key,

@@ -139,6 +139,8 @@ pub trait Request: Clone + 'static {
     fn mint_tokens(&self) -> Option<Tokens>;
     /// Equal only for requests that the upstream cannot tell apart.
     fn exact(&self) -> Fingerprint;
+    /// Whether it repeats the request whose Idempotency-Key was stored with this content.
+    fn has_content(&self, stored: Fingerprint) -> bool;
     /// Other digests that its Idempotency-Key may have, in a store of format 1.
     fn format_1_keys(&self) -> Vec<Fingerprint>;
     /// Equal for requests that agree on every header that `response` varies on.

@@ -3,34 +3,33 @@
 use mime::Mime;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Fields, headers, place};
+use super::charset::Text;
+use super::{headers, place};
 
 const TEXT_TYPES: [&str; 5] = ["json", "xml", "yaml", "javascript", "x-www-form-urlencoded"];
 
-/// JSON as it is, and text as a string. `None` for anything else, and for text that is not UTF-8.
-/// A body with no media type counts as text.
-pub fn embed(fields: &Fields, body: &[u8]) -> Option<Box<RawValue>> {
-    if fields
-        .get("content-encoding")
-        .is_some_and(|it| !it.eq_ignore_ascii_case(b"identity"))
-    {
+/// JSON as it is, and text as a string. `None` for anything else, and for text that is not valid in its
+/// charset. Content with no media type counts as text if it is UTF-8. It must have no content coding.
+pub fn embed(content_type: &[u8], content: &[u8]) -> Option<Box<RawValue>> {
+    let Some(media_type) = media_type(content_type) else {
+        return to_raw_value(str::from_utf8(content).ok()?).ok();
+    };
+    let text = is_text(&media_type).then(|| Text::of(content_type, content))?;
+    // A body that is only a byte-order mark would pass for an empty one.
+    if !text.is_exact || text.text.is_empty() != content.is_empty() {
         return None;
     }
-    let media_type = media_type(fields);
-    if media_type.as_ref().is_some_and(is_json)
-        && let Ok(json) = place::json::parse(body)
+    if is_json(&media_type)
+        && let Ok(json) = place::json::parse(&text.text)
     {
         return Some(json.to_owned());
     }
-    let text = str::from_utf8(body).ok()?;
-    media_type
-        .is_none_or(|it| is_text(&it))
-        .then(|| to_raw_value(text).ok())?
+    to_raw_value(&text.text).ok()
 }
 
 /// Without its parameters, since `mime` refuses some valid ones, such as `a/b ; c=d`.
-fn media_type(fields: &Fields) -> Option<Mime> {
-    let essence = headers::name_of(fields.get("content-type")?);
+fn media_type(content_type: &[u8]) -> Option<Mime> {
+    let essence = headers::name_of(content_type);
     str::from_utf8(essence).ok()?.parse().ok()
 }
 

@@ -109,6 +109,11 @@ impl Fields {
         self.all(name).next()
     }
 
+    /// Empty if there is none.
+    pub fn content_type(&self) -> &[u8] {
+        self.get("content-type").unwrap_or_default()
+    }
+
     /// The first value of `name`, if it is UTF-8.
     pub fn text(&self, name: &str) -> Option<&str> {
         str::from_utf8(self.get(name)?).ok()

@@ -8,7 +8,7 @@ use siphasher::sip128::SipHasher13;
 use smallvec::SmallVec;
 
 use super::fields::Field;
-use super::{Arrival, Caller, Forwarded, KeyFault, caller, headers, url};
+use super::{Arrival, Caller, Forwarded, KeyFault, caller, headers, noise, url};
 use crate::config::{IdentityPart, Route};
 use crate::job::{Durability, Fingerprint, Join, Scope, Tenant, TenantId};
 
@@ -18,13 +18,14 @@ pub struct BodyDigest(Option<Box<blake3::Hasher>>);
 pub(super) struct Digest(Vec<u8>);
 
 impl Arrival {
-    pub fn join(&self) -> Result<Join, KeyFault> {
+    /// `repeat_digest` stands for the body in an Idempotency-Key's content, if the body has one.
+    pub fn join(&self, repeat_digest: Option<Fingerprint>) -> Result<Join, KeyFault> {
         // Only the upstream can tell whether such a login is good, and it does so once.
         if headers::login_token(self.head.fields.all("authorization")).is_some() {
             return Ok(Join::Never);
         }
-        if let Some(key) = self.idempotency_key()? {
-            return self.keyed(&key);
+        if let Some(key) = self.head.idempotency_key(&self.route)? {
+            return self.keyed(&key, repeat_digest);
         }
         if !self.route.is_read(&self.head.method) || self.lacks_needed_address() {
             return Ok(Join::Never);
@@ -113,8 +114,11 @@ impl Arrival {
             self.add_forwarded(&mut digest);
         }
         self.add_headers(&mut digest, |name| {
-            !varies_per_attempt(name) && !is_replaced_by_address(name) && counts(name)
+            !noise::is_noise(name) && !is_replaced_by_address(name) && counts(name)
         });
+        for member in noise::lasting_baggage(&self.head.fields) {
+            digest.add_field((b"baggage", member));
+        }
         digest
     }
 
@@ -166,6 +170,10 @@ impl Arrival {
     }
 
     pub(super) fn content(&self) -> Digest {
+        self.content_with(self.body_digest())
+    }
+
+    pub(super) fn content_with(&self, body: Fingerprint) -> Digest {
         let ignored = &self.route.ignore_query;
         let target = match ignored.as_slice() {
             [] => (*self.head.target).into(),
@@ -174,7 +182,7 @@ impl Arrival {
         let mut digest = Digest::default();
         digest.add(self.head.method.as_str().as_bytes());
         digest.add(target.as_bytes());
-        digest.add(&self.body_digest().0);
+        digest.add(&body.0);
         digest
     }
 
@@ -341,31 +349,4 @@ fn is_shaping(name: &[u8]) -> bool {
         b"range" | b"content-type" | b"origin" | b"prefer" | b"soapaction"
     ) || name.starts_with(b"accept")
         || name.starts_with(b"if-")
-}
-
-/// Whether the header is known to differ between a request and its retry without identifying the
-/// caller. Any header that is not listed might identify one, and so keeps requests apart.
-fn varies_per_attempt(name: &[u8]) -> bool {
-    matches!(
-        name,
-        b"traceparent"
-            | b"tracestate"
-            | b"b3"
-            | b"sentry-trace"
-            | b"x-request-id"
-            | b"x-request-start"
-            | b"x-correlation-id"
-            | b"x-amzn-trace-id"
-            | b"x-amz-cf-id"
-            | b"x-cloud-trace-context"
-            | b"cf-ray"
-            | b"via"
-            | b"connect-time"
-            | b"total-route-time"
-            | b"postman-token"
-            | b"x-stainless-retry-count"
-            | b"cache-control"
-            | b"pragma"
-    ) || name.starts_with(b"x-b3-")
-        || name.starts_with(b"amz-sdk-")
 }

@@ -18,6 +18,42 @@ pub fn members<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> impl Iterator<
     members.map(<[u8]>::trim_ascii).filter(|it| !it.is_empty())
 }
 
+/// Splits at each `mark` that is outside quoted strings, and skips empty pieces.
+pub fn split_outside_quotes(value: &[u8], mark: u8) -> impl Iterator<Item = &[u8]> {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let pieces = value.split(move |byte| {
+        match byte {
+            _ if std::mem::take(&mut is_escaped) => {}
+            b'\\' => is_escaped = is_quoted,
+            b'"' => is_quoted = !is_quoted,
+            _ => return *byte == mark && !is_quoted,
+        }
+        false
+    });
+    pieces.map(<[u8]>::trim_ascii).filter(|it| !it.is_empty())
+}
+
+/// A parameter of a value such as a media type, without its quotes.
+pub fn parameter(value: &[u8], name: &str) -> Option<Vec<u8>> {
+    let pair = (split_outside_quotes(value, b';').skip(1)).find(|it| is_named(it, name))?;
+    Some(unquote(
+        pair[memchr::memchr(b'=', pair)? + 1..].trim_ascii(),
+    ))
+}
+
+/// What a quoted string stands for. A bare value stands for itself.
+pub fn unquote(value: &[u8]) -> Vec<u8> {
+    let [b'"', inner @ .., b'"'] = value else {
+        return value.to_vec();
+    };
+    let mut bytes = inner.iter().copied();
+    let unescape = || match bytes.next()? {
+        b'\\' => bytes.next(),
+        plain => Some(plain),
+    };
+    std::iter::from_fn(unescape).collect()
+}
+
 pub fn values(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
     headers.get_all(name).into_iter().map(HeaderValue::as_bytes)
 }

@@ -4,8 +4,8 @@
 use http::Method;
 
 use super::fingerprint::Digest;
-use super::{Arrival, url};
-use crate::config::IdentityPart;
+use super::{Arrival, Head, headers, url};
+use crate::config::{IdentityPart, Route};
 use crate::job::{Fingerprint, Join, KeyRules};
 
 const LONGEST_KEY: usize = 255;
@@ -22,16 +22,17 @@ pub enum KeyFault {
     NoAddress,
 }
 
-impl Arrival {
-    pub(super) fn idempotency_key(&self) -> Result<Option<Vec<u8>>, KeyFault> {
+impl Head {
+    /// `None` also if `route` would not act on the key.
+    pub fn idempotency_key(&self, route: &Route) -> Result<Option<Vec<u8>>, KeyFault> {
         // A client that follows a 303 after a keyed POST sends the same key with its GET.
-        let method = &self.head.method;
+        let method = &self.method;
         let is_safe = matches!(*method, Method::GET | Method::HEAD | Method::OPTIONS);
-        if !self.route.idempotency || (is_safe && !self.route.is_write(method)) {
+        if !route.idempotency || (is_safe && !route.is_write(method)) {
             return Ok(None);
         }
-        let mut values = self.head.fields.all("idempotency-key");
-        let Some(key) = values.next().map(unquote) else {
+        let mut values = self.fields.all("idempotency-key");
+        let Some(key) = values.next().map(headers::unquote) else {
             return Ok(None);
         };
         match key.len() {
@@ -41,8 +42,14 @@ impl Arrival {
             _ => Err(KeyFault::TooLong),
         }
     }
+}
 
-    pub(super) fn keyed(&self, key: &[u8]) -> Result<Join, KeyFault> {
+impl Arrival {
+    pub(super) fn keyed(
+        &self,
+        key: &[u8],
+        repeat_digest: Option<Fingerprint>,
+    ) -> Result<Join, KeyFault> {
         let (mut digest, uses_address) = self.key_digest(key, "x-forwarded-host");
         // A replay could be another caller's result. A known caller may rely on its key, so it is told.
         if uses_address && !self.caller.has_address() {
@@ -63,17 +70,31 @@ impl Arrival {
         if uses_address {
             self.add_forwarded_addresses(&mut digest, &forwarded);
         }
+        let content = match repeat_digest {
+            Some(body) => {
+                let mut content = self.content_with(body);
+                // A caller could otherwise send a body whose plain digest is this one.
+                content.add(b"repeat");
+                content.finish_for_storing()
+            }
+            None => self.exact_content(),
+        };
         Ok(Join::Keyed {
             key: digest.finish_for_storing(),
-            content: self.content().finish_for_storing(),
+            content,
             rules: self.key_rules(key),
         })
+    }
+
+    /// Equal for requests with the same method, target and bytes of body.
+    pub fn exact_content(&self) -> Fingerprint {
+        self.content().finish_for_storing()
     }
 
     /// The digests that a store of format 1 could have for this key. That format left `Forwarded`
     /// out, and took a missing `X-Forwarded-Host` from `Host`.
     pub fn format_1_keys(&self) -> Vec<Fingerprint> {
-        let key = self.idempotency_key().ok().flatten();
+        let key = self.head.idempotency_key(&self.route).ok().flatten();
         let key = key.filter(|_| self.head.fields.get("forwarded").is_some());
         let digests = |key: Vec<u8>| {
             ["x-forwarded-host", "host"].map(|it| self.key_digest(&key, it).0.finish_for_storing())
@@ -134,17 +155,4 @@ fn short_digest<const N: usize>(parts: impl IntoIterator<Item = impl AsRef<[u8]>
     parts.into_iter().for_each(|part| digest.add(part.as_ref()));
     let whole = digest.finish_for_storing();
     std::array::from_fn(|index| whole.0[index])
-}
-
-/// A key may be a quoted string (RFC 8941) or bare.
-fn unquote(value: &[u8]) -> Vec<u8> {
-    let [b'"', inner @ .., b'"'] = value else {
-        return value.to_vec();
-    };
-    let mut bytes = inner.iter().copied();
-    let unescape = || match bytes.next()? {
-        b'\\' => bytes.next(),
-        plain => Some(plain),
-    };
-    std::iter::from_fn(unescape).collect()
 }

@@ -194,6 +194,12 @@ impl job::Request for Arc<Request> {
         self.arrival.exact()
     }
 
+    fn has_content(&self, stored: Fingerprint) -> bool {
+        // A store of format 1 has the digest of a body's exact bytes, even for a multipart one.
+        matches!(self.claim.join, Join::Keyed { content, .. } if content == stored)
+            || self.exact_content() == stored
+    }
+
     fn format_1_keys(&self) -> Vec<Fingerprint> {
         self.arrival.format_1_keys()
     }

@@ -249,8 +249,7 @@ impl Kept {
         budget: &Budget,
         work: impl FnOnce(Bytes) -> T + Send + 'static,
     ) -> Result<(T, Charge), NoRoom> {
-        let charge = budget.charge(Medium::Memory, Priority::Promised, self.len() * 2);
-        let (charge, body) = (charge.ok_or(NoRoom::Memory)?, self.clone());
+        let (charge, body) = (charge_for_inspection(budget, self.len())?, self.clone());
         let working = tokio::task::spawn_blocking(move || body.slice(0, u64::MAX).map(work));
         Ok((working.await.map_err(io::Error::from)??, charge))
     }
@@ -284,6 +283,11 @@ impl Kept {
             Kept::File(_) => self.read(),
         }
     }
+}
+
+pub(super) fn charge_for_inspection(budget: &Budget, len: u64) -> Result<Charge, NoRoom> {
+    let charge = budget.charge(Medium::Memory, Priority::Promised, len * 2);
+    charge.ok_or(NoRoom::Memory)
 }
 
 impl From<Buffer> for Kept {

@@ -70,7 +70,7 @@ async fn write_tokens(
 ) -> Result<Option<Bytes>, Failure> {
     let route = &request.route;
     let vendor = route.vendor();
-    // `reject_if` searches the acknowledgement, so the upstream must not compress it.
+    // `reject_if` searches the acknowledgement, so the upstream must not use a coding that only the client knows.
     if route
         .callback
         .as_ref()
@@ -97,10 +97,10 @@ async fn write_tokens(
         &vendor.send,
         id.ok_or(FailureKind::RouteGone)?,
         head,
-        &request.body,
+        (&request.body, route.max_request_body),
     );
     written.await.map_err(|fault| match fault {
-        PlaceFault::Malformed(_) => FailureKind::Untrackable.because(fault),
+        PlaceFault::Malformed(_) | PlaceFault::Coding(_) => FailureKind::Untrackable.because(fault),
         PlaceFault::NoRoom(_) => FailureKind::Overloaded.because(fault),
     })
 }

@@ -7,17 +7,18 @@ use futures_util::stream::FuturesUnordered;
 
 use super::{Down, Ledger, Store};
 use crate::config::Route;
-use crate::job::{self, Claim, JobNumber, Name, Progress, Token};
+use crate::job::{self, Claim, JobNumber, Name, Progress, RouteId, Token};
 use crate::message::{Message, Response};
 
 pub struct Callee {
     /// `None` once the job has ended.
     pub route: Option<Arc<Route>>,
+    pub route_id: RouteId,
     /// The job has no vendor, whose callbacks would count only with its secret.
     pub takes_own_callback: bool,
+    pub job: JobNumber,
     claim: Option<Claim>,
     token: Name,
-    job: JobNumber,
 }
 
 impl Store {
@@ -33,6 +34,10 @@ impl Store {
                     return Ok(Some(Callee {
                         claim: callee.request.as_ref().map(job::Request::claim),
                         route: callee.request.map(|it| it.route.clone()),
+                        route_id: match callee.chain {
+                            Some(chain) if callee.route == RouteId::default() => chain.route.id,
+                            _ => callee.route,
+                        },
                         takes_own_callback: callee.takes_own_callback,
                         token,
                         job: callee.job,

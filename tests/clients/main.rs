@@ -34,6 +34,7 @@ mod names;
 mod packaging;
 mod progress_page;
 mod prometheus;
+mod real_vendors;
 mod recipes;
 mod relocation;
 mod restart;

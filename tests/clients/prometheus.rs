@@ -6,13 +6,14 @@ use std::process::Command;
 use crate::program::{Program, on_path};
 use crate::support::admin::ADMIN;
 use crate::support::stores::REDIS;
+use crate::support::tickets::{BASE, RENDER};
 use crate::support::{get, reply};
 
 #[test]
 #[ignore = "needs promtool and redis-server: run scripts/install-test-tools"]
 fn promtool_finds_no_fault_and_the_manual_lists_every_metric() {
     let rig = REDIS.detached(&format!(
-        "{ADMIN}\n[[route]]\nname = 'a \"quoted\" \\ ü'\npath = '/odd'"
+        "{BASE}\n{ADMIN}\n[[route]]\nname = 'a \"quoted\" \\ ü'\npath = '/odd'\n{RENDER}"
     ));
     rig.uncollected(get("/odd"), reply(200, "done"));
     rig.fetch(get("/pending/lh_00")).assert_status(404);

@@ -210,7 +210,7 @@ fn a_refused_callback_leaves_the_job_waiting() {
         .assert_problem(413, "request_too_large");
     rig.fetch(get(seen.own_path(CALLBACK_URL)))
         .assert_problem(405, "bad_request")
-        .assert_header("Allow", "POST");
+        .assert_header("Allow", "POST, PUT, PATCH");
     rig.fetch(post("/pending/lh_unknown/callback", "x"))
         .assert_problem(404, "unknown_id");
     rig.assert_called_back(&ticket, seen.callback(pattern(1024)));
@@ -225,16 +225,6 @@ fn a_callback_that_breaks_off_is_not_the_result() {
     vendor.half_close();
     vendor.read_until_closed();
     rig.assert_called_back(&ticket, seen.callback("film"));
-}
-
-#[test]
-fn a_compressed_callback_keeps_its_encoding() {
-    let rig = renderer(MEMORY, "");
-    let (ticket, seen) = rig.awaiting(post("/render", ""));
-    rig.tell(seen.callback("packed").with("Content-Encoding", "gzip"));
-    rig.outcome(&ticket)
-        .assert_ok("packed")
-        .assert_header("Content-Encoding", "gzip");
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! What `check` says of the keys for callbacks and batches.
 
 use crate::checking::{assert_fails, assert_passes, check, config};
+use crate::support::Launch;
+use crate::support::webhooks::SECRET as WEBHOOK_SECRET;
 use crate::tickets::{BASE, BATCH, RENDER};
 use crate::vendors::{SECRET, by_header};
 
@@ -74,11 +76,101 @@ fn a_bad_callback_value_is_named_with_its_line() {
         ("receive", "'xml:'", 9),
         ("receive", "'ref'", 9),
         ("reject_if", "'query:error'", 10),
+        ("receive", "'form:'", 9),
+        ("send", "'form:a\"b'", 9),
+        ("secret_in", "'json:/token'", 10),
+        ("signature", "'stripe'", 10),
+        ("signature", "{ algorithm = 'hmac-sha1' }", 10),
+        ("final_if", "{ place = 'json:/state' }", 10),
+        ("final_if", "{ place = 'json:/state', values = [] }", 10),
+        ("final_if", "'json:/state'", 10),
+        ("progress", "'json:/percent'", 10),
+        ("progress_total", "100", 10),
+        ("reply", "'OK'", 10),
         ("id_length", "9", 10),
         ("id_prefix", "'a\"<b'", 10),
     ] {
         let exit = check(vendor_with(key, &format!("{key} = {value}")));
         assert_fails(&exit, &[&format!("mine.toml:{line}"), key]);
+    }
+}
+
+#[test]
+fn a_fault_in_one_of_a_callbacks_own_tables_is_named() {
+    let signed = |rest| format!("receive = 'json:/ref'\nsignature = {rest}");
+    for (lines, cause) in [
+        (
+            signed("{ header = 'X', algorithm = 'md5' }"),
+            "\"hmac-sha256\"",
+        ),
+        (
+            signed("{ header = 'X', encodng = 'hex' }"),
+            "in [route.callback.signature]; the nearest is `encoding`",
+        ),
+        (
+            signed("{ header = 'X', secret = 'a' }"),
+            "it belongs in [route.callback]",
+        ),
+        (
+            signed("{ header = 'X' }\nsecret_in = 'query:key'"),
+            "remove `secret_in`",
+        ),
+        (
+            signed("{ header = 'X' }\nfinal_if = { place = 'header:X', values = [1] }"),
+            "`final_if` must name a place in the body",
+        ),
+        (
+            signed("{ header = 'X' }").replace("json:/", "query:"),
+            "`receive` must name a place in the body",
+        ),
+        (signed("'standard-webhooks'"), "base64"),
+        ("reply = { status = 500 }".into(), "from 200 to 299"),
+        ("reply = { status = 204, body = 'OK' }".into(), "no `body`"),
+        ("reply = { content_type = 'xml' }".into(), "media type"),
+        (
+            "reply = { content_type = 'text/xml; charset=latin1', body = '日' }".into(),
+            "charset",
+        ),
+    ] {
+        let exit = check(vendor_with("receive", &lines));
+        assert_fails(&exit, &["mine.toml:", cause]);
+        assert!(!exit.stderr.contains(SECRET), "{exit:?}");
+    }
+}
+
+#[test]
+fn check_says_what_each_route_expects_of_its_callbacks() {
+    let lines = "receive = 'form:ref'\nsignature = { header = 'X-Sig' }\nprogress = 'form:percent'
+        final_if = { place = 'json:/a~1b', values = ['done'] }\nreply = { body = '[accepted]' }";
+    assert_passes(
+        &check(vendor_with("receive", lines)),
+        &[
+            "/check: at /hook, with a signature in header:x-sig",
+            "comes back in form:ref",
+            r#"the first whose json:/a~1b is in ["done"]"#,
+            "progress is form:percent, out of 100",
+            "a 200 with 10 bytes",
+        ],
+    );
+}
+
+#[test]
+fn each_config_in_the_manuals_page_is_valid() {
+    let blocks = include_str!("../../docs/callbacks.md")
+        .split("```toml\n")
+        .skip(1);
+    let blocks = Vec::from_iter(blocks.map(|it| it.split("```").next().unwrap()));
+    assert!(blocks.len() > 5);
+    for block in blocks {
+        let top = if block.starts_with("upstream") {
+            ""
+        } else {
+            "upstream = 'http://a'\n"
+        };
+        let launch = Launch::new(&["check", "--offline", "--config", "mine.toml"]);
+        let launch = launch.file("mine.toml", format!("{top}{block}"));
+        let exit = launch.env("VENDOR_SECRET", WEBHOOK_SECRET).run();
+        assert_passes(&exit, &["Callbacks:"]);
     }
 }
 

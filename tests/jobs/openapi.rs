@@ -10,7 +10,7 @@ use crate::rig::Rig;
 use crate::schema::Document;
 use crate::stores::SQLITE;
 use crate::support::redis::Redis;
-use crate::support::{Message, get, pattern, post, reply};
+use crate::support::{Message, get, pattern, post, reply, request};
 use crate::tickets::{BASE, BATCH, CALLBACK_URL, PROGRESS_URL, RENDER, Ticket, batch, text};
 use crate::vendors::{by_header, hook, hook_for, vendor};
 
@@ -116,6 +116,10 @@ impl SpecCheck {
         let report = json!({"done": 1, "total": 2.5, "message": "half"});
         self.expect("reportProgress 200", call.report(report));
         self.expect("reportProgress 400", call.report("{}"));
+        self.expect(
+            "reportProgress 415",
+            call.report("{}").with("Content-Encoding", "x"),
+        );
         self.expect("reportProgress 405", get(call.own_path(PROGRESS_URL)));
         let oversized = call.report("").replacing("Content-Length", 1 << 30);
         self.expect("reportProgress 413", oversized);
@@ -190,12 +194,14 @@ impl SpecCheck {
         let (_, fixed) = self.rig.awaiting(post("/check", ""));
         self.check_views(&ticket);
         self.expect("callBack 405", get(own.own_path(CALLBACK_URL)));
-        self.expect("callBackAtFixedUrl 405", get("/hook"));
+        self.expect("callBackAtFixedUrl 405", request("DELETE", "/hook"));
         self.expect("callBackAtFixedUrl 401", post("/hook", ""));
         for (id, callback) in [
             ("callBack", own.callback("film")),
             ("callBackAtFixedUrl", hook_for(&fixed, "clear")),
         ] {
+            let snappy = callback.clone().with("Content-Encoding", "snappy");
+            self.expect(&format!("{id} 415"), snappy);
             let bad_status = callback.clone().with("Longhold-Status", 7);
             let oversized = callback.clone().with_body(pattern(8192));
             self.expect(&format!("{id} 400"), bad_status);
@@ -208,6 +214,10 @@ impl SpecCheck {
     fn batches(&self) {
         self.expect("runBatch 200", batch(json!([])));
         self.expect("runBatch 400", batch(json!([{}])));
+        self.expect(
+            "runBatch 415",
+            batch(json!([])).with("Content-Encoding", "x"),
+        );
         self.expect("runBatch 405", get("/batch"));
         self.expect("runBatch 413", batch(json!(vec![json!({"url": "/a"}); 5])));
         let parts = json!([

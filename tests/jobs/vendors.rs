@@ -1,9 +1,11 @@
 //! Vendors that post every answer to one fixed URL.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use crate::files::is_on_disk;
 use crate::rig::Rig;
 use crate::stores::{SQLITE, Store};
-use crate::support::{Launch, Message, Upstream, get, post};
+use crate::support::{Launch, Message, Upstream, get, post, request};
 use crate::tickets::{BASE, PROGRESS_URL};
 
 const TRACKING: &str = "X-Tracking";
@@ -40,6 +42,10 @@ pub fn hook_for(seen: &Message, body: &str) -> Message {
 #[track_caller]
 pub fn tracking_id(seen: &Message) -> &str {
     seen.header(TRACKING).expect("a tracking id")
+}
+
+fn login(user_and_password: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(user_and_password))
 }
 
 fn each_callback_finds_its_job_by_the_tracking_id(store: Store) {
@@ -97,7 +103,7 @@ fn a_stored_route_and_one_kept_off_the_disk_can_share_a_path() {
 }
 
 #[test]
-fn the_secret_comes_as_a_bearer_token_or_in_the_query() {
+fn the_secret_comes_as_a_bearer_token_as_a_login_or_in_the_query() {
     let config = format!("hold = '5m'\n{}", by_header("/check")).replace(SECRET, "env:HOOK");
     let upstream = Upstream::start();
     let launch = Launch::serve(&upstream.url(), &config);
@@ -107,6 +113,11 @@ fn the_secret_comes_as_a_bearer_token_or_in_the_query() {
         post("/hook", "one").with("Authorization", "bearer s3cret/k+y="),
         post("/hook?a=1&secret=s3cret%2Fk%2By%3D", "two"),
         post("/hook?secret=s3cret/k+y=", "three"),
+        post("/hook", "four").with("Authorization", login("vendor:s3cret/k+y=")),
+        post("/hook", "five").with(
+            "Authorization",
+            login("s3cret/k+y=:").replace("Basic", "basic"),
+        ),
     ] {
         let (ticket, seen) = rig.awaiting(post("/check", ""));
         rig.assert_called_back(&ticket, callback.with(TRACKING, tracking_id(&seen)));
@@ -126,6 +137,8 @@ fn a_wrong_or_missing_secret_gets_401_whether_or_not_the_id_is_known() {
         post("/hook?secret=wrong", "forged"),
         authorized(format!("Bearer {}", &SECRET[..10])),
         authorized(format!("Bearer {SECRET}0")),
+        authorized(login(&format!("{SECRET}:wrong"))),
+        authorized(login(":")),
         authorized(format!("Bearer {}", SECRET.to_uppercase())),
     ] {
         for id in [tracking_id(&seen), "UNKNOWN"] {
@@ -146,10 +159,67 @@ fn a_callback_that_names_no_job_is_refused_and_never_forwarded() {
             .assert_problem(404, "unknown_id");
     }
     rig.fetch(hook("no id")).assert_problem(400, "bad_request");
-    rig.fetch(get(&format!("/hook?secret={SECRET}")))
-        .assert_problem(405, "bad_request");
     rig.assert_state(&ticket, "awaiting_callback");
     rig.upstream.assert_calls(1);
+}
+
+#[test]
+fn with_secret_in_the_secret_counts_only_in_that_place() {
+    for (place, right, result) in [
+        (
+            "header:X-Api-Key",
+            post("/hook", "clear").with("x-api-key", SECRET),
+            "clear",
+        ),
+        (
+            "query:key",
+            get(&format!("/hook?key={SECRET}&state=ok")),
+            "state=ok",
+        ),
+    ] {
+        let rig = Rig::direct(&format!("{}secret_in = '{place}'", by_header("/check")));
+        let (ticket, seen) = rig.awaiting(post("/check", ""));
+        rig.assert_callback_refused(hook_for(&seen, "clear"), 401, ("/check", "no_secret"));
+        rig.tell(right.with(TRACKING, tracking_id(&seen)));
+        rig.outcome(&ticket).assert_ok(result);
+    }
+}
+
+#[test]
+fn each_refusal_is_logged_and_counted_with_its_reason_and_nothing_secret() {
+    let route = vendor("/check", "header:X-Tracking", "json:/ref");
+    let rig = Rig::verbose(&format!("hold = '5m'\nmax_response_body = '1KiB'\n{route}"));
+    let (_, seen) = rig.awaiting(post("/check", ""));
+    let named = format!(r#"{{"ref": "{}"}}"#, tracking_id(&seen));
+    for (callback, status, reason) in [
+        (request("DELETE", "/hook"), 405, "method"),
+        (post("/hook", &named), 401, "no_secret"),
+        (
+            post(&format!("/hook?secret={SECRET}0"), &named),
+            401,
+            "wrong_secret",
+        ),
+        (hook([b' '; 1025]), 413, "too_large"),
+        (hook(&named).with("Content-Encoding", "x"), 415, "encoding"),
+        (hook("{"), 400, "malformed"),
+        (hook(&named).with("Longhold-Status", 7), 400, "malformed"),
+        (hook("{}"), 400, "no_id"),
+        (hook(r#"{"ref": "OTHER"}"#), 404, "unknown_id"),
+    ] {
+        rig.assert_callback_refused(callback, status, ("/check", reason));
+    }
+    rig.assert_callback_refused(
+        post("/pending/lh_unknown/callback", ""),
+        404,
+        ("", "unknown_id"),
+    );
+    rig.wait_for_log("no tracking id at json:/ref");
+    rig.wait_for_log(r#"job=1 route="/check" reason="malformed""#);
+    let log = rig.proxy.stop();
+    assert!(
+        !log.contains(SECRET) && !log.contains(tracking_id(&seen)),
+        "{log}"
+    );
 }
 
 #[test]

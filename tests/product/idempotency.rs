@@ -1,6 +1,7 @@
 //! `Idempotency-Key`, on routes that act on it and routes that do not.
 
 use crate::rig::{MIB, Rig, assert_answered, assert_refused};
+use crate::support::trickles::compressed;
 use crate::support::{Message, get, pattern, post, reply, request};
 
 const KEYED: &str = "idempotency = true\nidentity = ['header:Authorization']";
@@ -54,6 +55,60 @@ fn a_repeat_replays_the_result_without_its_cookie() {
             );
         }
     }
+}
+
+#[test]
+fn an_upload_that_is_built_again_is_a_repeat_and_any_other_change_is_not() {
+    let rig = Rig::direct(KEYED);
+    for size in [10, 2 * MIB] {
+        let upload = |boundary: &str, name: &str, file: &[u8]| {
+            let head =
+                format!("--{boundary}\r\nContent-Disposition: form-data; filename={name}\r\n\r\n");
+            let body = [
+                head.as_bytes(),
+                file,
+                format!("\r\n--{boundary}--\r\n").as_bytes(),
+            ]
+            .concat();
+            let content_type = format!("multipart/form-data; boundary=\"{boundary}\"");
+            keyed(post("/scans", body).typed(&content_type), &size.to_string())
+        };
+        let (file, mut other) = (pattern(size), pattern(size));
+        other[size - 1] ^= 1;
+        rig.assert_joined(
+            upload("first", "a", &file),
+            upload("the second", "a", &file),
+        );
+        assert_replayed(&rig, upload("third", "a", &file));
+        for changed in [upload("first", "b", &file), upload("first", "a", &other)] {
+            rig.fetch(changed)
+                .assert_problem(422, "idempotency_mismatch");
+        }
+    }
+}
+
+#[test]
+fn a_body_that_is_compressed_again_later_is_a_repeat() {
+    let rig = Rig::direct(KEYED);
+    let packed_at = |time: u8, sum: &str| {
+        let mut body = compressed("gzip", sum.as_bytes());
+        // The fifth byte of gzip begins the time of its making.
+        body[4] = time;
+        payment("k")
+            .with_body(body)
+            .with("Content-Encoding", "gzip")
+    };
+    assert_eq!(
+        rig.forwarded(packed_at(1, "10 EUR")).body,
+        packed_at(1, "10 EUR").body
+    );
+    assert_replayed(&rig, packed_at(2, "10 EUR"));
+    rig.fetch(packed_at(1, "11 EUR"))
+        .assert_problem(422, "idempotency_mismatch");
+    // The upstream judges a body that longhold cannot decompress.
+    let odd = payment("odd").with("Content-Encoding", "gzip");
+    rig.forwarded(odd.clone());
+    assert_replayed(&rig, odd);
 }
 
 #[test]

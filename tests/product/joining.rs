@@ -176,11 +176,28 @@ fn noise_headers_do_not_keep_requests_apart() {
     let rig = Rig::direct("");
     let noise = "traceparent tracestate b3 X-B3-TraceId sentry-trace X-Request-Id X-Request-Start \
         X-Correlation-Id X-Amzn-Trace-Id X-Amz-Cf-Id X-Cloud-Trace-Context CF-Ray Via Connect-Time \
-        Total-Route-Time Postman-Token X-Stainless-Retry-Count amz-sdk-request Cache-Control Pragma";
+        Total-Route-Time Postman-Token X-Stainless-Retry-Count amz-sdk-request Cache-Control Pragma \
+        X-Datadog-Trace-Id X-Datadog-Parent-Id X-Datadog-Sampling-Priority X-Datadog-Tags newrelic \
+        uber-trace-id elastic-apm-traceparent X-Dynatrace X-Instana-T sw8 ot-tracer-spanid Request-Id \
+        x-ms-client-request-id X-Azure-Ref X-Varnish X-Envoy-Attempt-Count";
     for name in noise.split(' ') {
         println!("{name}");
         rig.assert_joined(report(name, "1"), report(name, "2"));
     }
+}
+
+#[test]
+fn baggage_keeps_requests_apart_only_by_members_that_may_name_the_caller() {
+    let rig = Rig::direct("");
+    let carrying = |baggage| report("baggage", baggage);
+    rig.assert_joined(
+        carrying("sentry-trace_id=1,user=a"),
+        carrying("user=a, sentry-trace_id=2"),
+    );
+    rig.assert_apart(
+        carrying("sentry-trace_id=1,user=a"),
+        carrying("sentry-trace_id=1,user=b"),
+    );
 }
 
 #[test]

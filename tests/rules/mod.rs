@@ -196,6 +196,10 @@ impl Request for Ask {
         print(&[self.route as u8, self.path, self.caller, self.language])
     }
 
+    fn has_content(&self, stored: Fingerprint) -> bool {
+        matches!(self.claim().join, Join::Keyed { content, .. } if content == stored)
+    }
+
     fn format_1_keys(&self) -> Vec<Fingerprint> {
         Vec::new()
     }

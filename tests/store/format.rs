@@ -203,6 +203,8 @@ fn assert_serves_whole_after(fixture: Fixture, start: impl FnOnce(Launch) -> Pro
     rig.fetch(hop("keyed")).assert_ok("paid");
     rig.assert_replays(payment("k"), "paid");
     if fixture.format == 1 {
+        // Format 1 knew even a multipart body by its exact bytes.
+        rig.assert_replays(payment("k").typed("multipart/mixed; boundary=B"), "paid");
         // Format 1 did not note which host a gateway gave, so this may be the same caller's.
         let forwarded = payment("k").with("Forwarded", "host=api.test");
         rig.fetch(forwarded)

@@ -200,6 +200,22 @@ impl Proxy {
         self.fetch(ticket.poll("result"))
     }
 
+    /// Sends a callback that must be refused, and checks that its reason is logged and counted.
+    #[track_caller]
+    pub fn assert_callback_refused(
+        &self,
+        callback: Message,
+        status: u16,
+        (route, reason): (&str, &str),
+    ) {
+        let series = format!(r#"callbacks_refused_total{{reason="{reason}",route="{route}"}}"#);
+        let before = self.metric(&series).unwrap_or_default();
+        self.until_logged(&format!(r#"route="{route}" reason="{reason}""#), || {
+            self.fetch(callback).assert_status(status);
+        });
+        assert_eq!(self.metric(&series), Some(before + 1.0));
+    }
+
     /// Calls back for the request that the upstream saw, and checks that the ticket leads to that.
     #[track_caller]
     pub fn assert_called_back(&self, ticket: &Ticket, callback: Message) {

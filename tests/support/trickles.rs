@@ -1,6 +1,9 @@
 //! Responses whose body trickles.
 
-use async_compression::tokio::bufread::{BrotliEncoder, GzipEncoder, ZlibEncoder, ZstdEncoder};
+use async_compression::tokio::bufread::{
+    BrotliDecoder, BrotliEncoder, GzipDecoder, GzipEncoder, ZlibDecoder, ZlibEncoder, ZstdDecoder,
+    ZstdEncoder,
+};
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
@@ -16,7 +19,7 @@ pub fn json(status: u16, body: impl AsRef<[u8]>) -> Message {
 }
 
 pub fn compressed(coding: &str, text: &[u8]) -> Vec<u8> {
-    let mut encoder: Box<dyn AsyncRead + Unpin> = match coding {
+    read_all(match coding {
         "gzip" => Box::new(GzipEncoder::new(text)),
         "deflate" => Box::new(ZlibEncoder::new(text)),
         "br" => Box::new(BrotliEncoder::with_quality(
@@ -24,13 +27,22 @@ pub fn compressed(coding: &str, text: &[u8]) -> Vec<u8> {
             async_compression::Level::Fastest,
         )),
         _ => Box::new(ZstdEncoder::new(text)),
-    };
+    })
+}
+
+pub fn decompressed(coding: &str, bytes: &[u8]) -> Vec<u8> {
+    read_all(match coding {
+        "gzip" => Box::new(GzipDecoder::new(bytes)),
+        "deflate" => Box::new(ZlibDecoder::new(bytes)),
+        "br" => Box::new(BrotliDecoder::new(bytes)),
+        _ => Box::new(ZstdDecoder::new(bytes)),
+    })
+}
+
+fn read_all(mut reader: Box<dyn AsyncRead + Unpin + '_>) -> Vec<u8> {
     let mut bytes = Vec::new();
-    encoder
-        .read_to_end(&mut bytes)
-        .now_or_never()
-        .unwrap()
-        .unwrap();
+    let read = reader.read_to_end(&mut bytes).now_or_never();
+    read.unwrap().unwrap();
     bytes
 }
 

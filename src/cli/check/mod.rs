@@ -1,5 +1,6 @@
 //! `longhold check`: what a valid config means for routes, the gateway and clients.
 
+mod callbacks;
 mod redis;
 mod upstreams;
 mod waits;
@@ -48,6 +49,7 @@ pub fn describe(config: &Config, is_offline: bool) -> Result<String, Box<dyn Err
     ];
     lines.push(table("  ", heading.map(String::from).into(), routes));
 
+    lines.extend(callbacks::describe(config));
     lines.extend(upstreams::settings(config));
     if !is_offline {
         lines.extend(upstreams::state(config)?);
@@ -200,7 +202,7 @@ fn gateway_needs(config: &Config, route: &Route) -> Vec<String> {
     };
     if let Some(vendor) = route.vendor() {
         needs.push(format!(
-            "POST {} from the upstream, for its callbacks",
+            "POST {} from the upstream, for its callbacks; or PUT, PATCH or GET, if it uses those",
             vendor.path
         ));
     }

@@ -12,11 +12,12 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::json::{self, Fault};
-use super::written::{self, MOST_HEADERS, Written};
+use super::written::{self, Content, MOST_HEADERS, Written};
 use crate::config::{Config, Route, normal_path};
 use crate::front::hooks;
 use crate::front::links::Link;
 use crate::front::problem::Problem;
+use crate::message::charset::{self, Text};
 use crate::message::{Fields, escape, headers, place};
 
 /// Gateways and frameworks trust these to say who is calling, or what was asked for.
@@ -59,8 +60,13 @@ pub struct Part {
 }
 
 impl<'a> Listing<'a> {
-    pub fn of(body: &'a [u8], most: usize) -> Result<Listing<'a>, Problem> {
-        let fields = place::json::parse(body).and_then(|it| json::fields(it, ["requests"]));
+    pub fn of(body: &'a Text, most: usize) -> Result<Listing<'a>, Problem> {
+        if !body.is_exact {
+            return Err(malformed(
+                "it is not valid text in its charset, which is UTF-8 by default".into(),
+            ));
+        }
+        let fields = place::json::parse(&body.text).and_then(|it| json::fields(it, ["requests"]));
         let [requests] = fields.map_err(malformed)?;
         let requests = requests.ok_or(Fault::WrongType);
         let parts = requests.and_then(|it| json::items(it, most));
@@ -148,10 +154,19 @@ impl Plan {
         if let Some(implied) = written.content_type.map(HeaderValue::from_static) {
             own.entry(header::CONTENT_TYPE).or_insert(implied);
         }
+        let body = match (written.body, own.get(header::CONTENT_TYPE)) {
+            (Content::Text(text), Some(kind)) => charset::encode(kind.as_bytes(), text)
+                .map_err(|cause| {
+                    format!("`body` cannot be sent as its Content-Type says: {cause}")
+                })?
+                .into(),
+            (Content::Text(text), None) => text.into(),
+            (Content::Bytes(bytes), _) => bytes,
+        };
         let mut part = Part {
             id: written.id.unwrap_or(index.into()),
             route: None,
-            body: written.body,
+            body,
             method: method
                 .filter(|it| it != Method::CONNECT)
                 .ok_or("`method` is not a method")?,

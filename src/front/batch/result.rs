@@ -13,10 +13,11 @@ use serde_json::{Map, Value};
 use super::parse::Plan;
 use crate::config::Route;
 use crate::front::cors::Cors;
-use crate::front::deliver;
 use crate::front::problem::Problem;
+use crate::front::{deliver, negotiate};
 use crate::job::{Failure, FailureKind};
-use crate::message::{Body, Budget, Fields, Kept, NoRoom, Priority, Spool, embed, escape};
+use crate::message::coding::{CodingFault, Codings};
+use crate::message::{Body, Budget, Decoded, Fields, Kept, NoRoom, Priority, Spool, embed, escape};
 use crate::store::Answer;
 
 /// Entries are gathered into writes of about this size.
@@ -82,20 +83,31 @@ async fn entry(
     room: u64,
 ) -> Result<Vec<u8>, Problem> {
     let answer = outcome?;
-    let (response, head) = deliver::result(&answer)?;
+    let (response, mut head) = deliver::result(&answer)?;
     let failed = |kind| Problem::Failed {
         kind,
         is_write: answer.has_effects,
     };
     let body = response.kept_body().filter(|it| it.len() <= room);
-    let entry = match body.ok_or(failed(FailureKind::TooLarge))? {
-        Kept::Memory(bytes) => write(id, &head, bytes),
-        large => {
+    let body = body.ok_or(failed(FailureKind::TooLarge))?;
+    let content = match Decoded::of(&response.fields, body, room).await {
+        Ok(content) => content,
+        Err(CodingFault::TooLarge(_)) => return Err(failed(FailureKind::TooLarge)),
+        // The caller gets the bytes, with the header that says how they are coded.
+        Err(_) => body.clone().into(),
+    };
+    if !content.codings.is_empty() {
+        negotiate::describe_decoded(&mut head.headers, &content);
+    }
+    let entry = match body {
+        Kept::Memory(bytes) if content.codings.is_empty() => write(id, &head, bytes),
+        _ => {
             let id = id.clone();
-            let written = large
-                .inspect(budget, move |bytes| write(&id, &head, &bytes))
-                .await;
-            written.map_err(|_| failed(FailureKind::Overloaded))?.0
+            let written = content.inspect(budget, move |bytes| write(&id, &head, &bytes));
+            written
+                .await
+                .map_err(|_| failed(FailureKind::Overloaded))?
+                .0
         }
     };
     Some(entry)
@@ -125,7 +137,12 @@ fn write(id: &Value, head: &Parts, body: &[u8]) -> Vec<u8> {
         };
         (name.to_string(), value)
     };
-    let content = match embed(&Fields::pack(&head.headers), body) {
+    let fields = Fields::pack(&head.headers);
+    let is_plain = Codings::of(&fields).is_ok_and(|it| it.is_empty());
+    let content = match is_plain
+        .then(|| embed(fields.content_type(), body))
+        .flatten()
+    {
         _ if body.is_empty() => Content::Body(None),
         Some(json) => Content::Body(Some(json)),
         None => Content::BodyBase64(BASE64_STANDARD.encode(body)),

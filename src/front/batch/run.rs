@@ -19,10 +19,12 @@ use crate::engine::{BatchRun, Batches};
 use crate::front::context::Front;
 use crate::front::prefer::Prefer;
 use crate::front::problem::Problem;
+use crate::front::request_body::examine;
 use crate::front::routing::{Routing, build_request};
 use crate::job::{self, Failure, FailureKind, Fingerprint, HandOver, Id, Join, Medium, Progress};
+use crate::message::charset::Text;
 use crate::message::{
-    BodyDigest, Chain, Charge, Head, Kept, Priority, Request, Spool, UploadFault,
+    BodyDigest, Chain, Charge, Decoded, Fields, Head, Kept, Priority, Request, Spool, UploadFault,
 };
 use crate::store::{RunningJob, Stage, Status, StatusWatcher, Visit};
 
@@ -34,6 +36,8 @@ const MOST_JOINED: usize = 4;
 struct BatchLimits {
     parts: usize,
     header_size: usize,
+    /// For the batch once it is decompressed.
+    body: u64,
 }
 
 struct Run {
@@ -67,6 +71,7 @@ pub async fn check(
     let limits = BatchLimits {
         parts: config.batch.as_ref().map_or(0, |batch| batch.max_requests),
         header_size: config.limits.header_size,
+        body: config.batch_route(true).map_or(0, |it| it.max_request_body),
     };
     let (plan, _) = plan(front, config.clone(), limits, head, body).await?;
     let mut routes = plan.parts.iter().filter_map(|part| part.route.as_ref());
@@ -86,7 +91,10 @@ async fn plan(
 ) -> Result<(Plan, [Charge; 2]), Problem> {
     let (outer, budget) = (head.headers.clone(), &front.engine.budget);
     let own = budget.clone();
-    let parsed = body.inspect(budget, move |text| {
+    let fields = Fields::pack(&outer);
+    let body = Decoded::of(&fields, body, limits.body).await?;
+    let parsed = body.inspect(budget, move |bytes| {
+        let text = Text::of(fields.content_type(), &bytes);
         let charge = |bytes| own.charge(Medium::Memory, Priority::Promised, bytes);
         let listing = Listing::of(&text, limits.parts)?;
         let for_parts = charge(listing.plan_cost()).ok_or(Problem::NoRoom)?;
@@ -104,6 +112,7 @@ impl Batches for Front {
             let limits = BatchLimits {
                 parts: usize::MAX,
                 header_size: usize::MAX,
+                body: u64::MAX,
             };
             let (config, head) = (self.config.load_full(), request.head.to_parts());
             let planned = plan(&self, config.clone(), limits, &head, &request.body).await;
@@ -217,7 +226,9 @@ impl Run {
         let mut digest = BodyDigest::default();
         digest.update(&part.body);
         let body = (spool.finish(), digest.finish());
-        let request = build_request(budget, routing.clone(), Head::of(&head), body.clone())?;
+        let head = Head::of(&head);
+        routing.repeat_digest = Box::pin(examine(route, &head, &body.0)).await?;
+        let request = build_request(budget, routing.clone(), head.clone(), body.clone())?;
         if let Join::Read { key, .. } = job::Request::claim(&request).join {
             let mut joinable = self.joinable.lock();
             let count = joinable.entry(key).or_default();
@@ -225,7 +236,7 @@ impl Run {
             if *count > MOST_JOINED {
                 routing.may_join = false;
                 drop((joinable, request));
-                return build_request(budget, routing, Head::of(&head), body);
+                return build_request(budget, routing, head, body);
             }
         }
         Ok(request)

@@ -20,9 +20,15 @@ pub struct Written {
     pub method: Option<String>,
     pub url: String,
     pub headers: BTreeMap<String, String>,
-    pub body: Bytes,
+    pub body: Content,
     /// What the body is, unless the part names a Content-Type.
     pub content_type: Option<&'static str>,
+}
+
+pub enum Content {
+    /// To be sent in the charset that the part's Content-Type names.
+    Text(String),
+    Bytes(Bytes),
 }
 
 /// How many bytes of `limits.header_size` a part has not used yet.
@@ -105,9 +111,9 @@ fn read_id(id: &RawValue) -> Result<Value, String> {
 fn read_body(
     plain: Option<&RawValue>,
     base64: Option<&RawValue>,
-) -> Result<(Bytes, Option<&'static str>), String> {
+) -> Result<(Content, Option<&'static str>), String> {
     Ok(match (plain, base64) {
-        (None, None) => (Bytes::new(), None),
+        (None, None) => (Content::Bytes(Bytes::new()), None),
         (Some(_), Some(_)) => return Err("there is both `body` and `body_base64`".into()),
         (None, Some(encoded)) => {
             // Only a string with escapes, such as PHP's `\/`, needs a copy.
@@ -116,11 +122,11 @@ fn read_body(
                 _ => (json::text(encoded, usize::MAX).ok()).and_then(|it| decode(&it)),
             };
             let bytes = bytes.ok_or("`body_base64` is not base64")?;
-            (bytes, Some("application/octet-stream"))
+            (Content::Bytes(bytes), Some("application/octet-stream"))
         }
         (Some(body), None) => match json::text(body, usize::MAX) {
-            Ok(text) => (text.into(), Some("text/plain; charset=utf-8")),
-            Err(_) => (body.get().to_owned().into(), Some("application/json")),
+            Ok(text) => (Content::Text(text), Some("text/plain; charset=utf-8")),
+            Err(_) => (Content::Text(body.get().into()), Some("application/json")),
         },
     })
 }

@@ -15,9 +15,10 @@ use super::problem::Problem;
 use super::reply::{Outgoing, Reply, redirect};
 use super::returning::Returning;
 use super::trickle::Trickling;
-use super::{deliver, page, range, send_back, status};
+use super::{deliver, negotiate, page, range, send_back, status};
 use crate::config::RedirectBody;
 use crate::job::{HandOver, Id};
+use crate::message::coding::Accepted;
 use crate::message::{Body, Chain, RangeRequest, url};
 use crate::metrics::HangUpGuard;
 use crate::store::{Answer, Promise, Visit};
@@ -43,6 +44,7 @@ pub struct Hold {
     pub cookie: Option<Box<HeaderValue>>,
     trickling: Trickling,
     range: Option<Box<RangeRequest>>,
+    accepted: Accepted,
 }
 
 /// Whether a hold may end by giving its client an id to come back with.
@@ -91,6 +93,7 @@ impl Hold {
             cookie: None,
             trickling: Trickling::NONE,
             range: None,
+            accepted: Accepted::default(),
             accept_after: None,
             is_navigation: chain.is_navigation,
             chain,
@@ -100,7 +103,7 @@ impl Hold {
         }
     }
 
-    /// Notes how the response to this request may trickle, and the range that it asks for.
+    /// Notes how the response to this request may trickle, and the range and the codings that it asks for.
     pub fn read_head<'a>(
         &mut self,
         (method, version): (&Method, Version),
@@ -109,6 +112,7 @@ impl Hold {
     ) {
         let clients = &self.front.config.load().clients;
         self.trickling = Trickling::of(&self.chain, clients, (method, version), &header, is_first);
+        self.accepted = Accepted::of(header("accept-encoding"));
         self.range = RangeRequest::of(header).filter(|_| method == Method::GET);
     }
 
@@ -307,14 +311,25 @@ impl Hold {
         }
         let response =
             deliver::response(&answer, &self.chain, self.returning(), self.visit.is_peek);
+        let body = match (&response, &answer.outcome) {
+            (Ok(_), Ok(result)) => {
+                negotiate::body_for(result, &self.chain.route, self.accepted).await
+            }
+            _ => None,
+        };
         let mut response = response.unwrap_or_else(|problem| problem.response(&self.cors));
-        let wanted = self
-            .range
-            .as_ref()
-            .filter(|_| self.chain.method != Method::HEAD);
-        let link = self.returning().map(|it| it.link);
-        let narrowed =
-            wanted.map(|it| range::narrow(&mut response, it, &answer, &self.chain, link));
+        let narrowed = body.map(|body| {
+            negotiate::substitute(&mut response, &body, self.visit.is_peek);
+            let link = self.returning().map(|it| it.link);
+            match self
+                .range
+                .as_ref()
+                .filter(|_| self.chain.method != Method::HEAD)
+            {
+                Some(it) => range::narrow(&mut response, it, (&answer, &body), &self.chain, link),
+                None => Ok(true),
+            }
+        });
         let completes = narrowed.unwrap_or(Ok(true)).unwrap_or_else(|problem| {
             response = problem.response(&self.cors);
             false

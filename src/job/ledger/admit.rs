@@ -84,11 +84,7 @@ impl<R: Request> Ledger<R> {
                 }
                 shared
             }
-            Join::Keyed {
-                key,
-                content,
-                rules,
-            } => self.find_keyed(request, key, content, rules, now)?,
+            Join::Keyed { key, rules, .. } => self.find_keyed(request, key, rules, now)?,
         };
         let may_get_id = match self.role {
             Role::Sole => self.phase == Phase::Serving,
@@ -193,7 +189,6 @@ impl<R: Request> Ledger<R> {
         &mut self,
         request: &R,
         key: Fingerprint,
-        content: Fingerprint,
         rules: KeyRules,
         now: Time,
     ) -> Result<Option<(JobNumber, Shares)>, Refusal> {
@@ -203,7 +198,9 @@ impl<R: Request> Ledger<R> {
             {
                 return Err(Refusal::KeyUncertain);
             }
-            Some((job, its, _)) if its == content => return Ok(Some((job, Shares::Replay))),
+            Some((job, its, _)) if request.has_content(its) => {
+                return Ok(Some((job, Shares::Replay)));
+            }
             Some(_) => return Err(Refusal::KeyMismatch),
             None => {}
         }

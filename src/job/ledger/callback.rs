@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::records::State;
 use super::{Attempt, Ledger, Role, Topic};
-use crate::job::{Claim, Fingerprint, JobNumber, Name, Request, Time, Work};
+use crate::job::{Claim, Fingerprint, JobNumber, Name, Request, RouteId, Time, Work};
 
 /// What an upstream calls a job. Neither is any ticket's id.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -22,8 +22,11 @@ pub enum Token<'a> {
 }
 
 /// The job that an upstream has named by a token.
-pub struct Callee<R> {
+pub struct Callee<R: Request> {
     pub job: JobNumber,
+    pub route: RouteId,
+    /// For a job that had ended before a restart, whose route only its tickets know.
+    pub chain: Option<R::Chain>,
     /// `None` once the job has ended.
     pub request: Option<R>,
     /// The job has no vendor, whose callbacks would count only with its secret.
@@ -53,10 +56,13 @@ impl Tokens {
 impl<R: Request> Ledger<R> {
     pub fn callee(&mut self, token: Name) -> Option<Callee<R>> {
         let number = self.find(token)?;
-        let job = self.job(number);
+        let job = &self.jobs[&number];
+        let promise = |key| self.tickets.get(&key)?.promise.clone();
         let has_vendor = job.tokens.as_ref()?.tracking.is_some();
         job.started.map(|_| Callee {
             job: number,
+            route: job.claim.route,
+            chain: (job.tickets.loaded().find_map(promise)).map(|(_, chain)| chain),
             request: job.request.clone(),
             takes_own_callback: job.claim.work == Work::Callback && !has_vendor,
         })

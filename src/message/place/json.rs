@@ -5,15 +5,15 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use serde_json::value::RawValue;
 
-use super::{DEEPEST, Splice, too_deep};
+use super::document::Splice;
+use super::{DEEPEST, too_deep};
 
 /// Checks the whole of a document, without building its values.
-pub fn parse(bytes: &[u8]) -> Result<&RawValue, String> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    if depth(bytes) > DEEPEST {
+pub fn parse(text: &str) -> Result<&RawValue, String> {
+    if depth(text.as_bytes()) > DEEPEST {
         return Err(too_deep());
     }
-    serde_json::from_slice(bytes).map_err(|cause| format!("it is not valid JSON: {cause}"))
+    serde_json::from_str(text).map_err(|cause| format!("it is not valid JSON: {cause}"))
 }
 
 /// serde_json limits depth only for values that it builds. Building them would take many times the
@@ -62,8 +62,8 @@ fn descend<'a, 's>(
 }
 
 /// A string as its text, any other value as it is written, and null as nothing.
-pub(super) fn read(bytes: &[u8], steps: &[String]) -> Result<Option<String>, String> {
-    Ok(match descend(parse(bytes)?, steps) {
+pub(super) fn read(document: &str, steps: &[String]) -> Result<Option<String>, String> {
+    Ok(match descend(parse(document)?, steps) {
         (value, []) => {
             serde_json::from_str(value.get()).unwrap_or_else(|_| Some(value.get().into()))
         }
@@ -71,17 +71,17 @@ pub(super) fn read(bytes: &[u8], steps: &[String]) -> Result<Option<String>, Str
     })
 }
 
-pub(super) fn write(bytes: &[u8], steps: &[String], value: &str) -> Result<Splice, String> {
-    let (found, missing) = descend(parse(bytes)?, steps);
+pub(super) fn write(document: &str, steps: &[String], value: &str) -> Result<Splice, String> {
+    let (found, missing) = descend(parse(document)?, steps);
     let nest = |inner, step: &String| serde_json::json!({ step: inner });
     let new = missing.iter().rev().fold(value.into(), nest).to_string();
     let text = found.get();
-    let start = text.as_ptr().addr() - bytes.as_ptr().addr();
+    let start = text.as_ptr().addr() - document.as_ptr().addr();
     let end = start + text.len();
     if missing.is_empty() || text == "null" {
         return Ok(Splice {
             range: start..end,
-            text: new.into(),
+            text: new,
         });
     }
     let members = text
@@ -90,6 +90,6 @@ pub(super) fn write(bytes: &[u8], steps: &[String], value: &str) -> Result<Splic
     let comma = if members.trim_start() == "}" { "" } else { "," };
     Ok(Splice {
         range: end - 1..end,
-        text: format!("{comma}{}", &new[1..]).into(),
+        text: format!("{comma}{}", &new[1..]),
     })
 }

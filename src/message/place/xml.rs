@@ -4,9 +4,11 @@
 use std::ops::Range;
 
 use quick_xml::Reader;
+use quick_xml::escape::unescape;
 use quick_xml::events::Event;
 
-use super::{DEEPEST, Splice, too_deep};
+use super::document::Splice;
+use super::{DEEPEST, too_deep};
 
 struct Element {
     /// What is between its tags.
@@ -32,38 +34,29 @@ struct Document {
     wanted: Option<Element>,
 }
 
-/// The element's text, with any entity as it is written.
-pub fn read(bytes: &[u8], name: &str) -> Result<Option<String>, String> {
-    Ok(scan(&latin1(bytes), name)?
-        .wanted
-        .map(|it| it.text.trim().into()))
+/// The element's text. An entity that only a DOCTYPE could define stays as it is written.
+pub fn read(document: &str, name: &str) -> Result<Option<String>, String> {
+    Ok(scan(document, name)?.wanted.map(|it| it.text.trim().into()))
 }
 
 /// Without such an element, one is added at the end of the root.
-pub fn write(bytes: &[u8], name: &str, value: &str) -> Result<Splice, String> {
-    let text = latin1(bytes);
-    let Document { mut root, wanted } = scan(&text, name)?;
-    let (range, new) = match wanted {
-        Some(element) => element.fill(&text, value)?,
+pub fn write(document: &str, name: &str, value: &str) -> Result<Splice, String> {
+    let Document { mut root, wanted } = scan(document, name)?;
+    let (range, text) = match wanted {
+        Some(element) => element.fill(document, value)?,
         None => {
             root.content.start = root.content.end;
-            root.fill(&text, &format!("<{name}>{value}</{name}>"))?
+            root.fill(document, &format!("<{name}>{value}</{name}>"))?
         }
     };
-    let offset_in_bytes = |at: usize| text[..at].chars().count();
-    Ok(Splice {
-        range: offset_in_bytes(range.start)..offset_in_bytes(range.end),
-        text: new.chars().map(|it| it as u8).collect(),
-    })
-}
-
-/// One character for each byte. Markup and tracking ids are ASCII, so this reads them rightly in
-/// UTF-8 and in every 8-bit encoding.
-fn latin1(bytes: &[u8]) -> String {
-    bytes.iter().copied().map(char::from).collect()
+    Ok(Splice { range, text })
 }
 
 fn scan(text: &str, name: &str) -> Result<Document, String> {
+    // The first mark went with the charset. quick-xml would skip a second, and leave it out of its offsets.
+    if text.starts_with('\u{feff}') {
+        return Err("it has two byte-order marks".into());
+    }
     let mut reader = Reader::from_str(text);
     let (mut root, mut wanted, mut depth) = (None::<Element>, None::<Element>, 0);
     loop {
@@ -108,9 +101,11 @@ fn scan(text: &str, name: &str) -> Result<Document, String> {
             Event::Text(_) | Event::CData(_) => {
                 inside.into_iter().for_each(|it| it.text.push_str(&event));
             }
-            Event::GeneralRef(_) => inside
-                .into_iter()
-                .for_each(|it| it.text.push_str(&text[start..end])),
+            Event::GeneralRef(_) => {
+                let written = &text[start..end];
+                let meant = unescape(written).unwrap_or(written.into());
+                inside.into_iter().for_each(|it| it.text.push_str(&meant));
+            }
             Event::Eof => break,
             Event::Comment(_) | Event::Decl(_) | Event::PI(_) | Event::DocType(_) => {}
         }

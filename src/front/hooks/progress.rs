@@ -1,12 +1,14 @@
 //! An upstream's report of how far a job has come.
 
+use http::request::Parts;
 use serde::Deserialize;
 
-use super::context::Front;
-use super::problem::Problem;
-use super::request_body::read_hook_body;
+use super::body;
+use crate::front::context::Front;
+use crate::front::problem::Problem;
 use crate::job::Progress;
-use crate::message::{Inbound, place};
+use crate::message::charset::Text;
+use crate::message::{Decoded, Fields, Inbound, place};
 use crate::store::Callee;
 
 const LARGEST_REPORT: u64 = 1 << 20;
@@ -19,11 +21,17 @@ struct Report {
     message: Option<Box<str>>,
 }
 
-pub async fn receive(front: &Front, callee: &Callee, body: Inbound) -> Result<(), Problem> {
-    let body = read_hook_body(front, body, LARGEST_REPORT, false).await?;
-    let (progress, _) = body
-        .inspect(&front.engine.budget, |it| parse_report(&it))
-        .await?;
+pub async fn receive(
+    front: &Front,
+    callee: &Callee,
+    head: &Parts,
+    body: Inbound,
+) -> Result<(), Problem> {
+    let body = body::read(front, body, LARGEST_REPORT, false).await?;
+    let fields = Fields::pack(&head.headers);
+    let content = Decoded::of(&fields, &body, LARGEST_REPORT).await?;
+    let parse = move |it: bytes::Bytes| parse_report(&Text::of(fields.content_type(), &it).text);
+    let (progress, _) = content.inspect(&front.engine.budget, parse).await?;
     let malformed = |cause| Problem::Malformed(format!("The report cannot be used: {cause}."));
     let reported = front
         .engine
@@ -32,8 +40,8 @@ pub async fn receive(front: &Front, callee: &Callee, body: Inbound) -> Result<()
     reported.await.map_err(|_| Problem::NotWritten)
 }
 
-pub fn parse_report(bytes: &[u8]) -> Result<Progress, String> {
-    let json = place::json::parse(bytes)?.get();
+pub fn parse_report(text: &str) -> Result<Progress, String> {
+    let json = place::json::parse(text)?.get();
     if !json.starts_with('{') {
         return Err("it is not a JSON object".into());
     }

@@ -1,6 +1,14 @@
 //! An upstream that only acknowledges a request, and later calls back with its result.
 
-use http::HeaderName;
+mod credential;
+mod interim;
+mod place;
+mod reply;
+
+pub use credential::{Credential, Signature, SignatureEncoding};
+pub use interim::{FinalIf, ProgressPlaces, Total};
+pub use place::Place;
+pub use reply::CallbackReply;
 
 use super::file::Value;
 use super::source::Section;
@@ -10,14 +18,8 @@ const SHORTEST_ID: usize = 10;
 const LONGEST_ID: usize = 128;
 /// With fewer random characters, a late callback for an old job could match a new job.
 const FEWEST_RANDOM: usize = 6;
-const VENDOR_KEYS: [&str; 6] = [
-    "path",
-    "send",
-    "receive",
-    "secret",
-    "id_prefix",
-    "id_length",
-];
+const NEEDED_VENDOR_KEYS: [&str; 4] = ["path", "send", "receive", "secret"];
+const OTHER_VENDOR_KEYS: [&str; 4] = ["id_prefix", "id_length", "secret_in", "signature"];
 
 #[derive(Clone, Debug)]
 pub struct Callback {
@@ -26,9 +28,13 @@ pub struct Callback {
     /// If the upstream's first response has a value here, that response is the result and no
     /// callback is awaited.
     pub reject_if: Option<Place>,
+    /// `None` if the first callback is the result.
+    pub final_if: Option<FinalIf>,
+    pub progress: Option<ProgressPlaces>,
+    pub reply: Option<CallbackReply>,
 }
 
-/// An upstream that posts every callback to one URL, with a tracking id.
+/// An upstream that sends every callback to one URL, with a tracking id.
 #[derive(Clone, Debug)]
 pub struct Vendor {
     pub path: String,
@@ -36,44 +42,59 @@ pub struct Vendor {
     pub receive: Place,
     pub id_prefix: String,
     pub id_length: usize,
-    /// Kept as a digest, since digests compare in constant time.
-    secret: blake3::Hash,
-}
-
-/// Where a value is in a message.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Place {
-    Header(HeaderName),
-    Query(String),
-    /// The steps of a JSON pointer.
-    Json(Vec<String>),
-    /// An element's name, without a namespace prefix.
-    Xml(String),
+    pub credential: Credential,
 }
 
 impl Callback {
     pub(super) fn read(route: &Section, has_base: bool) -> Option<Callback> {
         let section = route.table("callback");
-        let vendor = Vendor::read(&section);
-        let reject_if = section.get("reject_if", Place::parse);
+        let callback = Callback {
+            vendor: Vendor::read(&section),
+            reject_if: section.get("reject_if", Place::parse),
+            final_if: FinalIf::read(&section),
+            progress: ProgressPlaces::read(&section),
+            reply: CallbackReply::read(&section),
+        };
         section.reject_unknown_keys();
-        if matches!(reject_if, Some(Place::Query(_))) {
+        callback.check_signed_places(&section);
+        if matches!(callback.reject_if, Some(Place::Query(_))) {
             section.fault(
                 "reject_if",
                 "`reject_if` looks at a response, which has no query",
             );
         }
-        if VENDOR_KEYS.iter().any(|key| section.has(key)) {
-            for key in VENDOR_KEYS[..4].iter().filter(|key| !section.has(key)) {
+        let mut vendor_keys = NEEDED_VENDOR_KEYS.iter().chain(&OTHER_VENDOR_KEYS);
+        if vendor_keys.any(|key| section.has(key)) {
+            for key in NEEDED_VENDOR_KEYS.iter().filter(|key| !section.has(key)) {
                 section.fault(key, format!("a callback to a fixed URL also needs `{key}`"));
             }
         } else if route.has_own("callback") && !has_base {
             let cause = "a callback with no `path` needs the top-level `callback_base`";
             route.fault("callback", cause);
         }
-        route
-            .has_own("callback")
-            .then_some(Callback { vendor, reject_if })
+        route.has_own("callback").then_some(callback)
+    }
+
+    /// Whoever has seen a signed callback can send it again with other headers and another query.
+    fn check_signed_places(&self, section: &Section) {
+        let progress = self.progress.as_ref();
+        let total = progress.and_then(|it| match &it.total {
+            Total::At(place) => Some(place),
+            Total::Fixed(_) | Total::Unknown => None,
+        });
+        for (key, place) in [
+            ("receive", self.vendor.as_ref().map(|it| &it.receive)),
+            ("final_if", self.final_if.as_ref().map(|it| &it.place)),
+            ("progress", progress.map(|it| &it.done)),
+            ("progress_total", total),
+        ] {
+            if section.has("signature") && place.is_some_and(|it| !it.is_in_body()) {
+                let cause = format!(
+                    "with `signature`, `{key}` must name a place in the body, which is all that is signed"
+                );
+                section.fault(key, cause);
+            }
+        }
     }
 }
 
@@ -84,7 +105,7 @@ impl Vendor {
             section.get("send", Place::parse),
             section.get("receive", Place::parse),
         );
-        let secret = section.get("secret", |value| section.secret(value));
+        let credential = Credential::read(section);
         let id_prefix = section.get("id_prefix", prefix).unwrap_or_default();
         let id_length = section.get("id_length", values::count).unwrap_or(24);
         let shortest = SHORTEST_ID.max(id_prefix.len() + FEWEST_RANDOM);
@@ -101,49 +122,13 @@ impl Vendor {
             receive: receive?,
             id_prefix,
             id_length,
-            secret: blake3::hash(secret?.as_bytes()),
+            credential: credential?,
         })
     }
-
-    pub fn has_secret(&self, offered: &[u8]) -> bool {
-        self.secret == blake3::hash(offered)
-    }
-}
-
-impl Place {
-    fn parse(value: &Value) -> Result<Place, String> {
-        let wanted = r#""header:NAME", "query:NAME", "json:/POINTER" or "xml:ELEMENT""#;
-        value.parsed(wanted, |text| {
-            let (kind, name) = text.split_once(':')?;
-            let name = name.trim();
-            let unescape = |step: &str| step.replace("~1", "/").replace("~0", "~");
-            match kind.trim().to_lowercase().as_str() {
-                "header" => values::header_name(name).map(Place::Header),
-                "query" => is_plain(name).then(|| Place::Query(name.into())),
-                "json" => Some(Place::Json(
-                    name.strip_prefix('/')?.split('/').map(unescape).collect(),
-                )),
-                "xml" => name
-                    .rsplit(':')
-                    .next()
-                    .filter(|it| is_plain(it))
-                    .map(|it| Place::Xml(it.into())),
-                _ => None,
-            }
-        })
-    }
-}
-
-/// Whether `text` needs no escaping in a header, a URL, JSON or XML.
-fn is_plain(text: &str) -> bool {
-    !text.is_empty()
-        && text
-            .bytes()
-            .all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it))
 }
 
 fn prefix(value: &Value) -> Result<String, String> {
     value.parsed(r#"made of letters, digits, "-", "_" and ".""#, |text| {
-        (text.is_empty() || is_plain(text)).then(|| text.into())
+        (text.is_empty() || place::is_plain(text)).then(|| text.into())
     })
 }
