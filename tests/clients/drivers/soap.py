@@ -53,10 +53,11 @@ class Mtom(zeep.Transport):
         if pdf is not None:
             pdf.text = None
             etree.SubElement(pdf, XOP_INCLUDE, href="cid:pdf")
-            message.add_related(PDF, "application", "pdf", cid="<pdf>", cte="base64")
         # In ASCII, with character references, since Spyne garbles any other byte of a root part.
         root = etree.tostring(envelope)
         message.add_related(root, "application", "xop+xml", cid="<root>", cte="binary")
+        if pdf is not None:
+            message.add_related(PDF, "application", "pdf", cid="<pdf>", cte="base64")
         message.set_param("type", "application/xop+xml")
         message.set_param("start", "<root>")
         body = message.as_bytes().partition(b"\r\n\r\n")[2]
