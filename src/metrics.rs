@@ -20,7 +20,7 @@ pub const BUCKETS: [f64; 16] = [
     3600.0,
 ];
 
-const CALLBACK_OUTCOMES: [&str; 3] = ["final", "interim", "late"];
+const CALLBACK_OUTCOMES: [&str; 4] = ["final", "interim", "late", "unknown"];
 const CALLBACK_REFUSALS: [&str; 12] = [
     "method",
     "no_secret",

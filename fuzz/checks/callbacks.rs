@@ -77,6 +77,7 @@ fn an_id_in_the_head_replaces_the_clients(mut head: Parts) {
             query: head.uri.query().unwrap(),
             fields: &Fields::pack(&head.headers),
             body: &Decoded::default(),
+            is_signed: false,
         };
         let read = place::read(&BUDGET, &place, message);
         assert_eq!(read.now_or_never().unwrap().unwrap().as_deref(), Some(ID));

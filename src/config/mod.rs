@@ -42,8 +42,7 @@ use rustls::sign::CertifiedKey;
 pub use admin::Admin;
 pub use batch::Batch;
 pub use callback::{
-    Callback, CallbackReply, Credential, Place, ProgressPlaces, Signature, SignatureEncoding,
-    Total, Vendor,
+    Callback, Credential, Place, ProgressPlaces, Signature, SignatureEncoding, Total, Vendor,
 };
 pub use client::{Client, Profile, RedirectBody, RedirectBudget};
 pub use default_store::StateFolder;

@@ -206,13 +206,14 @@ async fn read_acknowledgement(
     };
     let rejection = async {
         let content = match reject_if.is_in_body() {
-            true => Decoded::of(&head.fields, &body, route.max_response_body).await?,
+            true => Decoded::from_upstream(&head.fields, &body, route.max_response_body).await?,
             false => Decoded::default(),
         };
         let message = Readable {
             query: "",
             fields: &head.fields,
             body: &content,
+            is_signed: false,
         };
         place::read(&engine.budget, reject_if, message).await
     };

@@ -1,11 +1,11 @@
 //! Gives a client a kept result in a coding that it accepts.
 
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, ETAG};
-use http::{HeaderMap, Response, StatusCode};
+use http::{HeaderMap, StatusCode};
 
 use crate::config::Route;
 use crate::message::coding::{Accepted, BODY_DIGESTS, Codings};
-use crate::message::{self, Body, Decoded, headers};
+use crate::message::{self, Decoded, headers};
 
 /// The body that this client gets of `result`, if that is a kept one.
 ///
@@ -24,25 +24,23 @@ pub async fn body_for(
     };
     if Codings::of(fields).is_ok_and(|it| !accepted.allows(&it))
         && is_negotiated()
-        && let Ok(decoded) = Box::pin(Decoded::of(fields, body, route.max_response_body)).await
+        && let Ok(decoded) = Box::pin(Decoded::from_upstream(
+            fields,
+            body,
+            route.max_response_body,
+        ))
+        .await
     {
         return Some(decoded);
     }
     Some(body.clone().into())
 }
 
-/// Makes a response that has the coded body carry `body` instead, if that is decoded.
-pub fn substitute(response: &mut Response<Body>, body: &Decoded, is_peek: bool) {
-    if !body.codings.is_empty() {
-        describe_decoded(response.headers_mut(), body);
-        if !is_peek {
-            *response.body_mut() = body.read_range(0..body.len());
-        }
-    }
-}
-
 /// Makes the headers of a coded body true of its content.
 pub fn describe_decoded(fields: &mut HeaderMap, body: &Decoded) {
+    if body.codings.is_empty() {
+        return;
+    }
     fields.remove(CONTENT_ENCODING);
     fields.insert(CONTENT_LENGTH, body.len().into());
     for name in BODY_DIGESTS {

@@ -1,5 +1,7 @@
 //! Serves a range of a kept result.
 
+use std::ops::Range;
+
 use http::header::{CONTENT_LENGTH, CONTENT_RANGE};
 use http::{HeaderValue, Response, StatusCode};
 
@@ -9,18 +11,18 @@ use crate::job::Source;
 use crate::message::{Body, Chain, Decoded, RangeRequest, Selection};
 use crate::store::Answer;
 
-/// Narrows `response`, which has the whole of `answer` as `body`. Returns whether it still leaves the client with
-/// the whole result. `link` is set on a hop.
+/// Narrows the head of `response`, which describes the whole of `answer` as `body`. Returns the range to send,
+/// unless that is the whole. `link` is set on a hop.
 pub fn narrow(
     response: &mut Response<Body>,
     wanted: &RangeRequest,
     (answer, body): (&Answer, &Decoded),
     chain: &Chain,
     link: Option<Wait>,
-) -> Result<bool, Problem> {
+) -> Result<Option<Range<u64>>, Problem> {
     let result = (answer.outcome.as_ref().ok()).filter(|it| it.status == StatusCode::OK);
     let Some(result) = result else {
-        return Ok(true);
+        return Ok(None);
     };
     // A range on the original request is of some earlier response. The upstream has ignored it and
     // made a new one, whose tail must not be joined to the old one's start.
@@ -29,10 +31,10 @@ pub fn narrow(
     // The result's validators name its coded bytes.
     let is_valid = (wanted.validates(&result.fields)).map(|it| it && body.codings.is_empty());
     if !is_valid.unwrap_or(is_of_this) {
-        return Ok(true);
+        return Ok(None);
     }
     let range = match wanted.select(body.len()) {
-        Selection::Whole => return Ok(true),
+        Selection::Whole => return Ok(None),
         Selection::Unsatisfiable => return Err(Problem::Unsatisfiable(body.len())),
         Selection::Part(range) => range,
     };
@@ -50,6 +52,5 @@ pub fn narrow(
     for of_whole_body in ["content-md5", "content-digest"] {
         fields.remove(of_whole_body);
     }
-    *response.body_mut() = body.read_range(range);
-    Ok(wanted.is_open_ended() || len == body.len())
+    Ok(Some(range))
 }

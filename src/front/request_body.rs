@@ -59,7 +59,7 @@ pub async fn examine(
     if !takes_id && !has_key {
         return Ok(None);
     }
-    let content = match Decoded::of(&head.fields, body, route.max_request_body).await {
+    let content = match Decoded::from_client(&head.fields, body, route.max_request_body).await {
         Err(fault) if takes_id || matches!(fault, CodingFault::Unreadable(_)) => {
             return Err(fault.into());
         }

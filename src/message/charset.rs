@@ -14,7 +14,7 @@ const LONGEST_XML_DECLARATION: usize = 256;
 pub struct Text<'a> {
     /// Without a byte-order mark, and with U+FFFD for each malformed sequence.
     pub text: Cow<'a, str>,
-    /// The charset is a known one, and no sequence was malformed.
+    /// No sequence was malformed, and the charset is not an unknown one with NULs, such as UTF-32.
     pub is_exact: bool,
     bytes: &'a [u8],
     encoding: &'static Encoding,
@@ -29,7 +29,7 @@ impl<'a> Text<'a> {
             None => (declared(content_type, bytes), 0),
         };
         let mut text = Text::decode(bytes, encoding.unwrap_or(UTF_8), mark_len);
-        text.is_exact &= encoding.is_some();
+        text.is_exact &= encoding.is_some() || !bytes.contains(&0);
         text
     }
 
@@ -57,6 +57,9 @@ impl<'a> Text<'a> {
     /// that in an unusual way, as a charset with shift sequences allows.
     pub fn offset_in_body(&self, offset: usize) -> Option<usize> {
         let before = &self.text[..offset];
+        if self.encoding.is_single_byte() {
+            return Some(self.mark_len + before.chars().count());
+        }
         let end = self.mark_len + self.encode(before)?.len();
         let found = Text::decode(self.bytes.get(..end)?, self.encoding, self.mark_len);
         (found.text == before).then_some(end)
@@ -81,6 +84,15 @@ pub fn encode(content_type: &[u8], mut text: String) -> Result<Vec<u8>, &'static
     }
     let bytes = encode_in(encoding, &text).ok_or("it has a character that its charset lacks")?;
     Ok(bytes.into_owned())
+}
+
+/// The declared charset, or UTF-8 in place of one such as Shift_JIS, whose characters can swallow a byte of
+/// ASCII and so move the end of a string or a tag.
+pub fn keeping_markup(content_type: &[u8]) -> &'static str {
+    let declared =
+        headers::parameter(content_type, "charset").and_then(|it| Encoding::for_label(&it));
+    let is_safe = |it: &&'static Encoding| it.is_single_byte() || [UTF_16LE, UTF_16BE].contains(it);
+    declared.filter(is_safe).unwrap_or(UTF_8).name()
 }
 
 /// `encoding_rs` reads UTF-16, but does not write it.
@@ -148,7 +160,9 @@ mod tests {
     }
 
     #[test]
-    fn malformed_text_and_an_unknown_charset_are_not_exact() {
+    fn text_in_an_unknown_charset_is_exact_only_if_it_can_be_utf_8() {
+        assert!(Text::of(b"text/plain; charset=utf8mb4", "é".as_bytes()).is_exact);
+        assert!(!Text::of(b"text/plain; charset=cp850", b"\x82").is_exact);
         assert!(!Text::of(b"text/plain", b"\xe9").is_exact);
         assert!(!Text::of(b"text/plain; charset=utf-32", b"a\0\0\0").is_exact);
     }

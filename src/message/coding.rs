@@ -11,6 +11,7 @@ use encoding_rs::Encoding;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
+use hyper::body::Body as _;
 use smallvec::SmallVec;
 use tokio::io::AsyncRead;
 use tokio_util::io::{ReaderStream, StreamReader};
@@ -25,7 +26,13 @@ pub const BODY_DIGESTS: [&str; 4] = ["content-md5", "content-digest", "repr-dige
 const ZSTD_WINDOW_BITS: u32 = 23;
 /// Each coding takes a window of memory.
 const MOST_CODINGS: usize = 2;
+/// Compressing twice gains little, so the layer in the middle is never much larger than the body. A huge
+/// one could be millions of empty gzip members, which take long to read and come to nothing.
+const MIDDLE_LAYER_SLACK: u64 = 256 << 10;
+const NOT_CODINGS: [&str; 5] = ["identity", "none", "binary", "8bit", "7bit"];
 const CHUNK: usize = 16 << 10;
+/// Of the 128 units that a task may use before it yields, each of which stands for about one system call.
+const BUDGET_PER_CHUNK: usize = 32;
 
 pub type Chunks = BoxStream<'static, io::Result<Bytes>>;
 type Reader = Pin<Box<dyn AsyncRead + Send>>;
@@ -62,9 +69,10 @@ pub enum CodingFault {
 
 impl Codings {
     pub fn of(fields: &Fields) -> Result<Codings, CodingFault> {
-        // Some senders take this header for the place to name their charset.
+        // Some senders take this header for the place to name their charset or their MIME transfer encoding.
         let is_coding = |name: &&[u8]| {
-            !name.eq_ignore_ascii_case(b"identity") && Encoding::for_label(name).is_none()
+            !NOT_CODINGS.iter().any(|it| headers::is_named(name, it))
+                && Encoding::for_label(name).is_none()
         };
         let mut codings = Codings::default();
         for name in headers::members(fields.all("content-encoding")).filter(is_coding) {
@@ -87,10 +95,25 @@ impl Codings {
         Vec::from_iter(self.0.iter().map(|it| it.name())).join(", ")
     }
 
-    /// The content of `body`. `limit` applies to the output of each coding, since the one in the middle
-    /// could be huge and still come to nothing. An error converts to a [`CodingFault`].
+    /// The memory that undoing these takes, for content of this length. Gzip's small window is left out.
+    pub fn window(&self, len: u64) -> u64 {
+        let window = |coding: &Coding| match coding {
+            Coding::Gzip | Coding::Deflate => 0,
+            Coding::Brotli => len.min(16 << 20),
+            Coding::Zstd => len.min(1 << ZSTD_WINDOW_BITS),
+        };
+        self.0.iter().map(window).sum()
+    }
+
+    /// The content of `body`, up to `limit`. An error converts to a [`CodingFault`].
     pub fn undo(&self, body: Body, limit: u64) -> Chunks {
-        self.0.iter().rev().fold(chunks_of(body), |chunks, coding| {
+        let in_middle = body
+            .size_hint()
+            .upper()
+            .map_or(limit, |it| it * 2 + MIDDLE_LAYER_SLACK);
+        let layers = self.0.iter().enumerate().rev();
+        layers.fold(chunks_of(body), |chunks, (index, coding)| {
+            let limit = if index == 0 { limit } else { in_middle };
             let mut len = 0;
             let within_limit = move |chunk: io::Result<Bytes>| {
                 len += chunk.as_ref().map_or(0, |it| it.len() as u64);
@@ -201,7 +224,9 @@ pub(super) async fn collect(chunks: Chunks, capacity: usize) -> io::Result<Vec<u
 /// Bytes in memory are always ready, so without this their reader would never yield to other tasks.
 fn paced(reader: impl AsyncRead + Send + 'static) -> Chunks {
     let in_turn = async |chunk| {
-        tokio::task::consume_budget().await;
+        for _ in 0..BUDGET_PER_CHUNK {
+            tokio::task::consume_budget().await;
+        }
         chunk
     };
     let chunks = ReaderStream::with_capacity(reader, CHUNK);
@@ -226,7 +251,7 @@ mod tests {
     fn only_real_codings_count() {
         for (value, real) in [
             ("X-GZIP", "gzip"),
-            ("identity", ""),
+            ("identity, 8Bit", ""),
             ("UTF-8", ""),
             ("identity, br ,Zstd", "br, zstd"),
         ] {

@@ -9,30 +9,61 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, Bytes};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use hyper::body::{Frame, SizeHint};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::coding::{self, Chunks, CodingFault, Codings};
-use super::{Body, Budget, Charge, Fields, Kept, NoRoom, spool};
+use super::{Body, Budget, Charge, Fields, Kept, NoRoom, Priority, spool};
+use crate::job::Medium;
 
-/// A decoder's window may take 16 MiB however small its input is, so few run over whole bodies at once.
-static DECODERS: Semaphore = Semaphore::const_new(4);
+/// Less than a connection's buffers, which are not counted either.
+const LARGEST_UNCOUNTED_WINDOW: u64 = 64 << 10;
+
+/// A codec's window may take 16 MiB however small its input is, so few run over whole bodies at once.
+/// Clients have turns of their own, so that they cannot hold up results.
+static CLIENTS_TURNS: Semaphore = Semaphore::const_new(2);
+static UPSTREAMS_TURNS: Semaphore = Semaphore::const_new(4);
 
 #[derive(Clone, Default)]
 pub struct Decoded {
     pub coded: Kept,
     pub codings: Codings,
     len: u64,
+    is_from_client: bool,
 }
 
 impl Decoded {
+    pub async fn from_client(
+        fields: &Fields,
+        body: &Kept,
+        limit: u64,
+    ) -> Result<Decoded, CodingFault> {
+        Decoded::measure(fields, body, limit, true).await
+    }
+
+    pub async fn from_upstream(
+        fields: &Fields,
+        body: &Kept,
+        limit: u64,
+    ) -> Result<Decoded, CodingFault> {
+        Decoded::measure(fields, body, limit, false).await
+    }
+
     /// Decompresses all of the body, and keeps none of that: a bomb takes no memory and no disk.
-    pub async fn of(fields: &Fields, body: &Kept, limit: u64) -> Result<Decoded, CodingFault> {
-        let mut decoded = Decoded::from(body.clone());
+    async fn measure(
+        fields: &Fields,
+        body: &Kept,
+        limit: u64,
+        is_from_client: bool,
+    ) -> Result<Decoded, CodingFault> {
+        let mut decoded = Decoded {
+            is_from_client,
+            ..body.clone().into()
+        };
         if body.len() > 0 {
             decoded.codings = Codings::of(fields)?;
         }
         if !decoded.codings.is_empty() {
-            let _turn = DECODERS.acquire().await;
+            let _turn = decoded.turn().await;
             let add = async |len, chunk: Bytes| Ok(len + chunk.len() as u64);
             let chunks = decoded.codings.undo(body.read(), limit);
             decoded.len = chunks.try_fold(0, add).await?;
@@ -55,22 +86,29 @@ impl Decoded {
         self.len
     }
 
-    pub fn read_range(&self, range: Range<u64>) -> Body {
-        match self.codings.is_empty() {
-            true => self.coded.read_range(range),
-            false => Body::stream(RangeBody {
-                chunks: self.chunks(),
-                range,
-            }),
+    /// A client may read slowly, so its decoder's window counts against the limit on memory.
+    pub fn read_range(&self, budget: &Budget, range: Range<u64>) -> Result<Body, NoRoom> {
+        if self.codings.is_empty() {
+            return Ok(self.coded.read_range(range));
         }
+        let window = match self.codings.window(self.len) {
+            ..=LARGEST_UNCOUNTED_WINDOW => None,
+            bytes => Some(
+                budget
+                    .charge(Medium::Memory, Priority::Movable, bytes)
+                    .ok_or(NoRoom::Memory)?,
+            ),
+        };
+        Ok(Body::stream(RangeBody {
+            chunks: self.chunks(),
+            range,
+            _window: window,
+        }))
     }
 
     /// Passes all of the content to `take`, in small chunks.
     pub async fn for_each(&self, mut take: impl FnMut(&[u8])) -> Result<(), NoRoom> {
-        let _turn = match self.codings.is_empty() {
-            true => None,
-            false => Some(DECODERS.acquire().await),
-        };
+        let _turn = self.turn().await;
         let mut chunks = self.chunks();
         while let Some(chunk) = chunks.try_next().await? {
             take(&chunk);
@@ -99,8 +137,16 @@ impl Decoded {
         if self.codings.is_empty() {
             return Ok(content);
         }
-        let _turn = DECODERS.acquire().await;
+        let _turn = self.turn().await;
         Ok(self.codings.apply(content.into()).await?)
+    }
+
+    async fn turn(&self) -> Option<SemaphorePermit<'static>> {
+        match self.is_from_client {
+            _ if self.codings.is_empty() => None,
+            true => CLIENTS_TURNS.acquire().await.ok(),
+            false => UPSTREAMS_TURNS.acquire().await.ok(),
+        }
     }
 
     fn chunks(&self) -> Chunks {
@@ -115,7 +161,7 @@ impl From<Kept> for Decoded {
         Decoded {
             len: body.len(),
             coded: body,
-            codings: Codings::default(),
+            ..Decoded::default()
         }
     }
 }
@@ -124,6 +170,7 @@ struct RangeBody {
     chunks: Chunks,
     /// What is left to send, counted from the start of the next chunk.
     range: Range<u64>,
+    _window: Option<Charge>,
 }
 
 impl hyper::body::Body for RangeBody {

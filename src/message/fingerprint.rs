@@ -116,8 +116,10 @@ impl Arrival {
         self.add_headers(&mut digest, |name| {
             !noise::is_noise(name) && !is_replaced_by_address(name) && counts(name)
         });
-        for member in noise::lasting_baggage(&self.head.fields) {
-            digest.add_field((b"baggage", member));
+        for (name, value) in self.head.fields.iter().filter(|it| noise::is_noise(it.0)) {
+            for member in headers::members([value]).filter(|it| noise::may_name_caller(name, it)) {
+                digest.add_field((name, member));
+            }
         }
         digest
     }

@@ -1,9 +1,7 @@
 //! The headers that differ between a request and its retry without identifying the caller. Any header
 //! that is not listed might identify one, and so keeps requests apart.
 
-use super::{Fields, headers};
-
-/// `name` must be in lower case. Of `baggage`, some members still count: see [`lasting_baggage`].
+/// `name` must be in lower case. Some members of these headers still count: see [`may_name_caller`].
 pub fn is_noise(name: &[u8]) -> bool {
     matches!(
         name,
@@ -30,14 +28,11 @@ pub fn is_noise(name: &[u8]) -> bool {
             | b"singularityheader"
             | b"sw8"
             | b"grpc-trace-bin"
-            | b"x-trace-id"
-            | b"x-span-id"
             | b"x-amzn-trace-id"
             | b"x-cloud-trace-context"
             // Ids that a client or a gateway gives each request.
             | b"request-id"
             | b"x-request-id"
-            | b"correlation-id"
             | b"x-correlation-id"
             | b"x-ms-client-request-id"
             | b"x-azure-ref"
@@ -66,7 +61,13 @@ pub fn is_noise(name: &[u8]) -> bool {
         || name.starts_with(b"amz-sdk-")
 }
 
-/// The members of `baggage` that may name the caller. Sentry's describe only the trace.
-pub fn lasting_baggage(fields: &Fields) -> impl Iterator<Item = &[u8]> {
-    headers::members(fields.all("baggage")).filter(|it| !it.starts_with(b"sentry-"))
+/// Whether a member of a header that is otherwise noise could say who is calling, or what about.
+pub fn may_name_caller(name: &[u8], member: &[u8]) -> bool {
+    match name {
+        b"baggage" => !member.starts_with(b"sentry-"),
+        b"x-datadog-tags" => member.starts_with(b"_dd.p.usr"),
+        // .NET's begin so. Some APIs take this header for the key of a look-up.
+        b"request-id" => !member.starts_with(b"|"),
+        _ => false,
+    }
 }

@@ -117,18 +117,8 @@ fn a_callback_that_cannot_be_decompressed_is_refused_wherever_its_id_is() {
     let plain = hook_for(&seen, "clear");
     let packed = coded(plain.clone(), "gzip");
     let cut = packed.body[..packed.body.len() - 4].to_vec();
-    // Each layer is small when it comes and when it is done, but not in between.
-    let empty_members = compressed("gzip", b"").repeat(20_000);
-    let hollow = coded(
-        plain
-            .clone()
-            .with_body(empty_members)
-            .with("Content-Encoding", "gzip"),
-        "br",
-    );
     for (callback, status, cause) in [
         (bomb(plain.clone()), 413, "decompressed"),
-        (hollow, 413, "decompressed"),
         (
             plain.clone().with("Content-Encoding", "gzip"),
             400,
@@ -150,6 +140,30 @@ fn a_callback_that_cannot_be_decompressed_is_refused_wherever_its_id_is() {
     }
     rig.assert_called_back(&ticket, plain.with("Content-Encoding", "UTF-8"));
     rig.outcome(&ticket).assert_lacks("Content-Encoding");
+}
+
+#[test]
+fn a_body_whose_middle_layer_is_huge_is_refused_however_little_it_comes_to() {
+    let rig = Rig::direct(BATCH);
+    let empty_members = post("/batch", compressed("gzip", b"").repeat(100_000));
+    let hollow = coded(empty_members.with("Content-Encoding", "gzip"), "gzip");
+    rig.fetch(hollow).assert_problem(413, "request_too_large");
+}
+
+#[test]
+fn a_decoders_window_counts_against_the_limit_on_memory() {
+    let rig = Rig::direct(&format!("limits.memory = '1MiB'\n{BASE}\n{RENDER}"));
+    let film = vec![7; 2 * MIB];
+    let called_back = |coding| {
+        let (ticket, seen) = rig.awaiting(post("/render", ""));
+        rig.tell(coded(seen.callback(&film), coding));
+        ticket
+    };
+    rig.outcome(&called_back("gzip")).assert_ok(&film);
+    let ticket = called_back("zstd");
+    rig.outcome(&ticket).assert_problem(503, "overloaded");
+    let as_sent = rig.fetch(ticket.get("result").with("Accept-Encoding", "zstd"));
+    as_sent.assert_ok(compressed("zstd", &film));
 }
 
 #[test]
@@ -225,6 +239,10 @@ fn a_batch_part_is_answered_as_its_text_or_else_as_its_bytes() {
         (
             typed(&[latin_1.as_bytes(), b"\xeb"].concat(), "text/xml"),
             json!(format!("{latin_1}ë")),
+        ),
+        (
+            typed(b"[1]", "application/json; charset=utf8mb4"),
+            json!([1]),
         ),
         (coded(typed(b"[1]", "application/json"), "br"), json!([1])),
     ] {

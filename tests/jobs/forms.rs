@@ -67,7 +67,9 @@ fn a_get_is_a_callback_whose_query_is_the_result(store: Store) {
         let rig = store.direct(&vendor("/check", "header:X-Tracking", place));
         let (ticket, seen) = rig.awaiting(post("/check", ""));
         let fields = format!("state=pa%69d&ref={}", tracking_id(&seen));
-        let target = format!("/hook?s%65cret=old&{fields}&secret={SECRET}&token={SECRET}");
+        let target = format!(
+            "/hook?s%65cret=old&{fields}&secret={SECRET}&token={SECRET}&url=%2Fhook%3Fsecret%3D{SECRET}"
+        );
         rig.fetch(request("HEAD", &target)).assert_status(405);
         rig.assert_state(&ticket, "awaiting_callback");
         rig.tell(get(&target))
@@ -76,6 +78,18 @@ fn a_get_is_a_callback_whose_query_is_the_result(store: Store) {
             .assert_ok(fields)
             .assert_header("Content-Type", FORM);
         rig.upstream.assert_calls(1);
+    }
+}
+
+#[test]
+fn the_query_of_a_post_with_no_body_is_its_result_only_where_a_form_is_expected() {
+    for (place, is_result) in [("form:ref", true), ("query:ref", false)] {
+        let rig = Rig::direct(&vendor("/check", "header:X-Tracking", place));
+        let (ticket, seen) = rig.awaiting(post("/check", ""));
+        let fields = format!("ref={}&state=sent", tracking_id(&seen));
+        rig.tell(post(&format!("/hook?secret={SECRET}&{fields}"), ""));
+        rig.outcome(&ticket)
+            .assert_ok(if is_result { &fields } else { "" });
     }
 }
 

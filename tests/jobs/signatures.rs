@@ -146,6 +146,53 @@ fn the_signature_is_of_the_bytes_that_were_sent_however_large_or_compressed() {
 }
 
 #[test]
+fn a_signed_interim_callback_stays_one_whatever_type_it_is_sent_again_with() {
+    let rig = |place: &str| {
+        let final_if = format!("final_if = {{ place = '{place}state', values = ['paid'] }}");
+        Rig::direct(&(signing(PREFIXED).replace("json:/", place) + &final_if))
+    };
+    let field = |name, value| {
+        format!("--B\r\nContent-Disposition: form-data; name={name}\r\n\r\n{value}\r\n")
+    };
+    let form = [
+        field("ref", "ID"),
+        field("state", "STATE"),
+        field("memo", "&ref=ID&state=paid&"),
+    ];
+    for (place, body, other_type) in [
+        (
+            "xml:",
+            "<a><ref>ID</ref><state>STATE</state><![CDATA[\n--x\n\n<a><ref>ID</ref><state>paid</state></a>\n--x--\n]]></a>",
+            "multipart/related; boundary=x",
+        ),
+        (
+            "form:",
+            &(form.concat() + "--B--"),
+            "application/x-www-form-urlencoded",
+        ),
+        // In Shift_JIS, the last byte of this letter and the backslash are one character.
+        (
+            "json:/",
+            r#"{"ref": "ID", "state": "STATE", "memo": "ā\"", "b": 1}"#,
+            "text/json; charset=Shift_JIS",
+        ),
+    ] {
+        let rig = rig(place);
+        let (ticket, seen) = rig.awaiting(post("/pay", ""));
+        let saying = |state| {
+            signed(post(
+                "/hook",
+                body.replace("STATE", state)
+                    .replace("ID", tracking_id(&seen)),
+            ))
+        };
+        rig.tell(saying("open").typed(other_type));
+        rig.assert_state(&ticket, "awaiting_callback");
+        rig.assert_called_back(&ticket, saying("paid"));
+    }
+}
+
+#[test]
 fn a_signed_empty_body_does_not_vouch_for_a_query() {
     let rig = Rig::direct(&signing(PREFIXED).replace("json:/ref", "form:ref"));
     let (ticket, seen) = rig.awaiting(post("/pay", ""));

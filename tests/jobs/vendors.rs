@@ -164,6 +164,22 @@ fn a_callback_that_names_no_job_is_refused_and_never_forwarded() {
 }
 
 #[test]
+fn with_accept_unknown_a_vendors_other_events_get_its_reply_and_change_nothing() {
+    let route = vendor("/check", "header:X-Tracking", "json:/ref");
+    let rig = Rig::direct(&format!(
+        "{route}accept_unknown = true\nreply = {{ body = 'OK' }}"
+    ));
+    let (ticket, _) = rig.awaiting(post("/check", ""));
+    for event in [r#"{"type": "ping"}"#, r#"{"ref": "made elsewhere"}"#] {
+        rig.fetch(hook(event)).assert_ok("OK");
+        rig.assert_callback_refused(post("/hook", event), 401, ("/check", "no_secret"));
+    }
+    rig.assert_callback_refused(hook("{"), 400, ("/check", "malformed"));
+    rig.await_metric(r#"callbacks_total{outcome="unknown",route="/check"}"#, 2);
+    rig.assert_state(&ticket, "awaiting_callback");
+}
+
+#[test]
 fn with_secret_in_the_secret_counts_only_in_that_place() {
     for (place, right, result) in [
         (

@@ -178,7 +178,7 @@ fn noise_headers_do_not_keep_requests_apart() {
         X-Correlation-Id X-Amzn-Trace-Id X-Amz-Cf-Id X-Cloud-Trace-Context CF-Ray Via Connect-Time \
         Total-Route-Time Postman-Token X-Stainless-Retry-Count amz-sdk-request Cache-Control Pragma \
         X-Datadog-Trace-Id X-Datadog-Parent-Id X-Datadog-Sampling-Priority X-Datadog-Tags newrelic \
-        uber-trace-id elastic-apm-traceparent X-Dynatrace X-Instana-T sw8 ot-tracer-spanid Request-Id \
+        uber-trace-id elastic-apm-traceparent X-Dynatrace X-Instana-T sw8 ot-tracer-spanid \
         x-ms-client-request-id X-Azure-Ref X-Varnish X-Envoy-Attempt-Count";
     for name in noise.split(' ') {
         println!("{name}");
@@ -187,17 +187,26 @@ fn noise_headers_do_not_keep_requests_apart() {
 }
 
 #[test]
-fn baggage_keeps_requests_apart_only_by_members_that_may_name_the_caller() {
+fn a_tracers_header_keeps_requests_apart_only_by_what_may_name_the_caller() {
     let rig = Rig::direct("");
-    let carrying = |baggage| report("baggage", baggage);
-    rig.assert_joined(
-        carrying("sentry-trace_id=1,user=a"),
-        carrying("user=a, sentry-trace_id=2"),
-    );
-    rig.assert_apart(
-        carrying("sentry-trace_id=1,user=a"),
-        carrying("sentry-trace_id=1,user=b"),
-    );
+    for (name, first, retry, other) in [
+        (
+            "baggage",
+            "sentry-trace_id=1,user=a",
+            "user=a, sentry-trace_id=2",
+            "user=b",
+        ),
+        (
+            "X-Datadog-Tags",
+            "_dd.p.tid=1,_dd.p.usr.id=a",
+            "_dd.p.tid=2,_dd.p.usr.id=a",
+            "_dd.p.usr.id=b",
+        ),
+        ("Request-Id", "|1.1", "|2.1", "order-7"),
+    ] {
+        rig.assert_joined(report(name, first), report(name, retry));
+        rig.assert_apart(report(name, first), report(name, other));
+    }
 }
 
 #[test]

@@ -21,6 +21,8 @@ fn facts(callback: &Callback) -> Vec<String> {
             ),
         ],
     };
+    let lenient = callback.vendor.iter().filter(|it| it.accept_unknown);
+    facts.extend(lenient.map(|_| "a callback that names no job is taken and dropped".into()));
     let reject_if = callback.reject_if.iter();
     facts.extend(reject_if.map(|it| format!("an acknowledgement that has {it} is the result")));
     facts.push(match &callback.final_if {

@@ -19,7 +19,13 @@ const LONGEST_ID: usize = 128;
 /// With fewer random characters, a late callback for an old job could match a new job.
 const FEWEST_RANDOM: usize = 6;
 const NEEDED_VENDOR_KEYS: [&str; 4] = ["path", "send", "receive", "secret"];
-const OTHER_VENDOR_KEYS: [&str; 4] = ["id_prefix", "id_length", "secret_in", "signature"];
+const OTHER_VENDOR_KEYS: [&str; 5] = [
+    "accept_unknown",
+    "id_prefix",
+    "id_length",
+    "secret_in",
+    "signature",
+];
 
 #[derive(Clone, Debug)]
 pub struct Callback {
@@ -43,6 +49,8 @@ pub struct Vendor {
     pub id_prefix: String,
     pub id_length: usize,
     pub credential: Credential,
+    /// A callback that names no job is answered as if it were taken.
+    pub accept_unknown: bool,
 }
 
 impl Callback {
@@ -106,6 +114,7 @@ impl Vendor {
             section.get("receive", Place::parse),
         );
         let credential = Credential::read(section);
+        let accept_unknown = section.get("accept_unknown", values::boolean);
         let id_prefix = section.get("id_prefix", prefix).unwrap_or_default();
         let id_length = section.get("id_length", values::count).unwrap_or(24);
         let shortest = SHORTEST_ID.max(id_prefix.len() + FEWEST_RANDOM);
@@ -123,6 +132,7 @@ impl Vendor {
             id_prefix,
             id_length,
             credential: credential?,
+            accept_unknown: accept_unknown.unwrap_or(false),
         })
     }
 }

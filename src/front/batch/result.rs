@@ -90,15 +90,13 @@ async fn entry(
     };
     let body = response.kept_body().filter(|it| it.len() <= room);
     let body = body.ok_or(failed(FailureKind::TooLarge))?;
-    let content = match Decoded::of(&response.fields, body, room).await {
+    let content = match Decoded::from_upstream(&response.fields, body, room).await {
         Ok(content) => content,
         Err(CodingFault::TooLarge(_)) => return Err(failed(FailureKind::TooLarge)),
         // The caller gets the bytes, with the header that says how they are coded.
         Err(_) => body.clone().into(),
     };
-    if !content.codings.is_empty() {
-        negotiate::describe_decoded(&mut head.headers, &content);
-    }
+    negotiate::describe_decoded(&mut head.headers, &content);
     let entry = match body {
         Kept::Memory(bytes) if content.codings.is_empty() => write(id, &head, bytes),
         _ => {

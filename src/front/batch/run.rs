@@ -92,7 +92,7 @@ async fn plan(
     let (outer, budget) = (head.headers.clone(), &front.engine.budget);
     let own = budget.clone();
     let fields = Fields::pack(&outer);
-    let body = Decoded::of(&fields, body, limits.body).await?;
+    let body = Decoded::from_client(&fields, body, limits.body).await?;
     let parsed = body.inspect(budget, move |bytes| {
         let text = Text::of(fields.content_type(), &bytes);
         let charge = |bytes| own.charge(Medium::Memory, Priority::Promised, bytes);

@@ -19,7 +19,7 @@ use super::{deliver, negotiate, page, range, send_back, status};
 use crate::config::RedirectBody;
 use crate::job::{HandOver, Id};
 use crate::message::coding::Accepted;
-use crate::message::{Body, Chain, RangeRequest, url};
+use crate::message::{Body, Chain, Decoded, RangeRequest, url};
 use crate::metrics::HangUpGuard;
 use crate::store::{Answer, Promise, Visit};
 
@@ -318,18 +318,7 @@ impl Hold {
             _ => None,
         };
         let mut response = response.unwrap_or_else(|problem| problem.response(&self.cors));
-        let narrowed = body.map(|body| {
-            negotiate::substitute(&mut response, &body, self.visit.is_peek);
-            let link = self.returning().map(|it| it.link);
-            match self
-                .range
-                .as_ref()
-                .filter(|_| self.chain.method != Method::HEAD)
-            {
-                Some(it) => range::narrow(&mut response, it, (&answer, &body), &self.chain, link),
-                None => Ok(true),
-            }
-        });
+        let narrowed = body.map(|body| self.put_body(&mut response, &answer, &body));
         let completes = narrowed.unwrap_or(Ok(true)).unwrap_or_else(|problem| {
             response = problem.response(&self.cors);
             false
@@ -341,6 +330,27 @@ impl Hold {
             receipt: (self.visit.receipt(&answer, &self.chain)).filter(|_| completes),
             ..response.into()
         }
+    }
+
+    /// Gives `response` the part of a kept result that the request asks for. Returns whether that leaves the
+    /// client with the whole result.
+    fn put_body(
+        &self,
+        response: &mut Response<Body>,
+        answer: &Answer,
+        body: &Decoded,
+    ) -> Result<bool, Problem> {
+        negotiate::describe_decoded(response.headers_mut(), body);
+        let (whole, link) = (0..body.len(), self.returning().map(|it| it.link));
+        let wanted = (self.range.as_deref()).filter(|_| self.chain.method != Method::HEAD);
+        let narrowed =
+            wanted.map(|it| range::narrow(response, it, (answer, body), &self.chain, link));
+        let range = narrowed.transpose()?.flatten().unwrap_or(whole.clone());
+        let completes = range == whole || wanted.is_some_and(RangeRequest::is_open_ended);
+        if !self.visit.is_peek {
+            *response.body_mut() = body.read_range(&self.front.engine.budget, range)?;
+        }
+        Ok(completes)
     }
 
     async fn interim_response(&mut self, id: Id, end: HoldEnd) -> Response<Body> {

@@ -42,15 +42,19 @@ pub fn is_missing(problem: &Problem) -> bool {
     matches!(problem, Problem::NoSecret | Problem::NoSignature(_))
 }
 
-/// The query parameter in which a vendor may send its secret.
-pub fn parameter_name(credential: &Credential) -> &str {
-    match credential {
+/// Whether a query parameter has the secret, by itself or in an echo of the callback's URL.
+pub fn shows_secret(credential: &Credential, name: &[u8], value: &[u8]) -> bool {
+    let own = match credential {
         Credential::Secret {
             place: Some(Place::Query(name)),
             ..
         } => name,
         _ => "secret",
-    }
+    };
+    let mut echoed = value.split(|byte| matches!(byte, b'?' | b'&')).skip(1);
+    name == own.as_bytes()
+        || credential.is_secret(value)
+        || echoed.any(|it| headers::is_named(it, own))
 }
 
 pub fn offered_secrets(place: Option<&Place>, head: &Parts) -> Vec<Vec<u8>> {

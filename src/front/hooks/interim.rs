@@ -1,6 +1,6 @@
 //! Tells an interim callback from the final one, by the route's `final_if`.
 
-use super::callback::Received;
+use super::received::Received;
 use crate::config::{Callback, Place, ProgressPlaces, Total};
 use crate::front::context::Front;
 use crate::front::problem::Problem;

@@ -51,6 +51,16 @@ impl CallbackLog<'_> {
         self.metrics.callback_taken(&self.route, "interim");
     }
 
+    /// The callback named no job, and its route has `accept_unknown`.
+    pub fn unknown(&self, problem: &Problem) {
+        tracing::info!(
+            route = self.route,
+            reason = reason(problem),
+            "a callback for no job was dropped"
+        );
+        self.metrics.callback_taken(&self.route, "unknown");
+    }
+
     pub fn refused(&self, problem: &Problem) {
         let reason = reason(problem);
         tracing::warn!(

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use http::request::Parts;
 use http::{Method, Response};
 
-use super::callback::{self, Received};
 use super::log::CallbackLog;
-use super::{body, find, plain_reply, progress};
+use super::received::Received;
+use super::{body, callback, progress, reply};
 use crate::front::context::Front;
 use crate::front::cors::Cors;
 use crate::front::links::Hook;
 use crate::front::problem::Problem;
 use crate::front::reply::{Pending, Reply};
 use crate::job::{Id, Token};
-use crate::message::{Body, Inbound};
+use crate::message::{Body, Inbound, Kept};
 use crate::store::Callee;
 
 pub fn serve_own(
@@ -48,7 +48,7 @@ async fn report(
     }
     let callee = find_by_url(front, token).await?;
     progress::receive(front, &callee, head, body).await?;
-    Ok(plain_reply())
+    Ok(reply::taken(None))
 }
 
 async fn call_back(
@@ -71,13 +71,14 @@ async fn call_back(
     let route = route.or(callee.route.as_deref());
     log.set_job(route, &callee);
     let received = match &callee.route {
-        None => Received::empty(head),
+        None => Received::with_body(head, &Kept::default(), 0).await?,
         Some(_) if !callee.takes_own_callback => return Err(Problem::UnknownId),
-        Some(own) => {
-            let (limit, may_use_disk) = (own.max_response_body, own.persist);
-            let body = body::read(front, body, limit, may_use_disk).await?;
-            Received::of(front, head, body, limit, may_use_disk, Some(&|_, _| false)).await?
-        }
+        Some(own) => match body::read(front, body, own.max_response_body, own.persist).await? {
+            body if body.len() == 0 && head.method == Method::GET => {
+                Received::with_query(front, head, own.persist, |_, _| false).await?
+            }
+            body => Received::with_body(head, &body, own.max_response_body).await?,
+        },
     };
     let settings = route.and_then(|it| it.callback.as_ref());
     callback::take(front, log, &callee, settings, &received).await
@@ -85,6 +86,6 @@ async fn call_back(
 
 async fn find_by_url(front: &Front, token: Option<Id>) -> Result<Callee, Problem> {
     let token = token.ok_or(Problem::UnknownId)?.to_string();
-    let callee = find(front, Token::Url(&token)).await?;
+    let callee = callback::find_job(front, Token::Url(&token)).await?;
     callee.ok_or(Problem::UnknownId)
 }

@@ -29,7 +29,7 @@ pub async fn receive(
 ) -> Result<(), Problem> {
     let body = body::read(front, body, LARGEST_REPORT, false).await?;
     let fields = Fields::pack(&head.headers);
-    let content = Decoded::of(&fields, &body, LARGEST_REPORT).await?;
+    let content = Decoded::from_upstream(&fields, &body, LARGEST_REPORT).await?;
     let parse = move |it: bytes::Bytes| parse_report(&Text::of(fields.content_type(), &it).text);
     let (progress, _) = content.inspect(&front.engine.budget, parse).await?;
     let malformed = |cause| Problem::Malformed(format!("The report cannot be used: {cause}."));

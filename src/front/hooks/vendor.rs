@@ -5,11 +5,11 @@ use std::sync::Arc;
 use http::request::Parts;
 use http::{Method, Response};
 
-use super::callback::{self, Received};
 use super::credential::{self, Proof};
 use super::log::CallbackLog;
-use super::{body, find};
-use crate::config::{Config, Route, Vendor, normal_path};
+use super::received::{self, Received};
+use super::{body, callback, reply};
+use crate::config::{Config, Place, Route, Vendor, normal_path};
 use crate::front::context::Front;
 use crate::front::cors::Cors;
 use crate::front::problem::Problem;
@@ -58,20 +58,35 @@ async fn call_back(
     let (vendors, body) = authenticate(front, at_path, head, body).await?;
     log.set_route(vendors.first().map(|it| it.0));
     let (limit, may_use_disk) = limits_of(vendors.iter().map(|it| it.0));
-    let is_secret = |name: &str, value: &[u8]| {
-        let mut all = at_path.iter().map(|(_, it)| &it.credential);
-        all.any(|it| name == credential::parameter_name(it) || it.is_secret(value))
-    };
-    // A signature does not cover the query, which therefore cannot stand in for the body.
+    // A signature does not cover the query, which therefore cannot stand in for a signed body.
     let is_signed = vendors.iter().any(|(_, it)| it.credential.is_signature());
-    let in_query = (!is_signed).then_some(&is_secret as _);
-    let received = Received::of(front, head, body, limit, may_use_disk, in_query).await?;
-    let ((route, vendor), callee) = find_job(front, &vendors, &received).await?;
-    log.set_job(Some(route), &callee);
-    let received = match vendor.credential.is_signature() {
-        true => received.without_status(),
-        false => received,
+    let reads_form = vendors
+        .iter()
+        .any(|(_, it)| matches!(it.receive, Place::Form(_)));
+    let mut received =
+        if body.len() == 0 && !is_signed && (head.method == Method::GET || reads_form) {
+            let is_secret = |name: &[u8], value: &[u8]| {
+                (at_path.iter())
+                    .any(|(_, it)| credential::shows_secret(&it.credential, name, value))
+            };
+            Received::with_query(front, head, may_use_disk, is_secret).await?
+        } else {
+            Received::with_body(head, &body, limit).await?
+        };
+    received.is_signed = is_signed;
+    let lenient = vendors.iter().find(|(_, it)| it.accept_unknown);
+    let (route, callee) = match (
+        find_by_tracking_id(front, &vendors, &received).await,
+        lenient,
+    ) {
+        (Err(problem @ (Problem::NoTrackingId(_) | Problem::UnknownId)), Some((route, _))) => {
+            log.set_route(Some(route));
+            log.unknown(&problem);
+            return Ok(reply::taken(route.callback.as_ref()));
+        }
+        (found, _) => found?,
     };
+    log.set_job(Some(route), &callee);
     callback::take(front, log, &callee, route.callback.as_ref(), &received).await
 }
 
@@ -127,16 +142,16 @@ fn limits_of<'a>(routes: impl Iterator<Item = &'a Route>) -> (u64, bool) {
 }
 
 /// Routes that share a path may each keep their id in another place, so each is tried.
-async fn find_job<'a>(
+async fn find_by_tracking_id<'a>(
     front: &Front,
     vendors: &[VendorRoute<'a>],
     received: &Received,
-) -> Result<(VendorRoute<'a>, Callee), Problem> {
+) -> Result<(&'a Route, Callee), Problem> {
     let mut problem = None;
     for &(route, vendor) in vendors {
         let id = match received.read(front, &vendor.receive).await {
             Ok(Some(id)) if id.contains('&') => {
-                Err(callback::malformed("its tracking id holds an entity"))
+                Err(received::malformed("its tracking id holds an entity"))
             }
             Ok(id) => id.ok_or_else(|| Problem::NoTrackingId(vendor.receive.to_string())),
             Err(malformed @ Problem::Malformed(_)) => Err(malformed),
@@ -144,16 +159,16 @@ async fn find_job<'a>(
         };
         let is_on_route = |it: &Callee| it.route.as_ref().is_none_or(|it| it.name == route.name);
         match id {
-            Ok(id) => match find(front, Token::Tracking(id.trim()))
+            Ok(id) => match callback::find_job(front, Token::Tracking(id.trim()))
                 .await?
                 .filter(is_on_route)
             {
                 // Any of the routes finds a job that has ended, but only its own has the right `reply`.
                 Some(callee) if callee.route.is_none() => {
                     let own = vendors.iter().find(|it| it.0.id == callee.route_id);
-                    return Ok((*own.unwrap_or(&(route, vendor)), callee));
+                    return Ok((own.map_or(route, |it| it.0), callee));
                 }
-                Some(callee) => return Ok(((route, vendor), callee)),
+                Some(callee) => return Ok((route, callee)),
                 None => problem = Some(Problem::UnknownId),
             },
             Err(fault) => drop(problem.get_or_insert(fault)),

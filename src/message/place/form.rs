@@ -1,6 +1,6 @@
 //! A field of a form, whether that is URL-encoded or multipart.
 
-use crate::message::charset::Text;
+use crate::message::charset::{self, Text};
 use crate::message::headers;
 use crate::message::multipart::{Multipart, Part};
 
@@ -20,7 +20,8 @@ pub fn read(content_type: &[u8], body: &[u8], name: &str) -> Result<Option<Strin
     if !types.iter().any(|it| headers::is_named(content_type, it)) {
         return Err(not_a_form());
     }
-    let pair = pairs(body).rfind(|it| is_named(content_type, it, name));
+    let name = name_in(content_type, name);
+    let pair = pairs(body).rfind(|it| is_named(it, &name));
     Ok(pair.map(|it| text(content_type, &unescaped(halves(it).1))))
 }
 
@@ -31,18 +32,18 @@ pub fn write(content_type: &[u8], body: &[u8], name: &str, value: &str) -> Resul
             Ok(write_part(&parts, body, name, value))
         }
         None if headers::is_named(content_type, URL_ENCODED) => {
-            Ok(write_pair(content_type, body, name, value))
+            Ok(write_pair(body, &name_in(content_type, name), value))
         }
         _ => Err(not_a_form()),
     }
 }
 
-fn write_pair(content_type: &[u8], body: &[u8], name: &str, value: &str) -> Vec<u8> {
-    let escaped = String::from_iter(form_urlencoded::byte_serialize(name.as_bytes()));
+fn write_pair(body: &[u8], name: &[u8], value: &str) -> Vec<u8> {
+    let escaped = String::from_iter(form_urlencoded::byte_serialize(name));
     let mut new = Some(format!("{escaped}={value}&"));
     let mut out = Vec::with_capacity(body.len() + escaped.len() + value.len() + "&=&".len());
     for pair in pairs(body).filter(|_| !body.is_empty()) {
-        match is_named(content_type, pair, name) {
+        match is_named(pair, name) {
             true => out.extend(new.take().unwrap_or_default().bytes()),
             false => out.extend(pair.iter().chain(b"&")),
         }
@@ -84,10 +85,15 @@ fn halves(pair: &[u8]) -> (&[u8], &[u8]) {
     memchr::memchr(b'=', pair).map_or((pair, b""), |at| (&pair[..at], &pair[at + 1..]))
 }
 
-fn is_named(content_type: &[u8], pair: &[u8], name: &str) -> bool {
-    let own = unescaped(halves(pair).0);
-    // Decoding costs more than comparing, and changes nothing in ASCII.
-    own == name.as_bytes() || (!own.is_ascii() && Text::of(content_type, &own).text == name)
+/// A field's name as a URL-encoded form of this type spells it.
+fn name_in(content_type: &[u8], name: &str) -> Vec<u8> {
+    let encoded = (!name.is_ascii()).then(|| charset::encode(content_type, name.into()));
+    encoded.and_then(Result::ok).unwrap_or(name.into())
+}
+
+fn is_named(pair: &[u8], name: &[u8]) -> bool {
+    let written = halves(pair).0;
+    written.len() >= name.len() && unescaped(written) == name
 }
 
 /// To bytes, since `form_urlencoded` would take them for UTF-8 whatever the form's charset is.

@@ -17,7 +17,7 @@ pub use form::URL_ENCODED;
 
 use super::budget::Charge;
 use super::coding::{BODY_DIGESTS, CodingFault};
-use super::{Budget, Decoded, Fields, Kept, NoRoom, url};
+use super::{Budget, Decoded, Fields, Kept, NoRoom, charset, url};
 use crate::config::Place;
 
 const DEEPEST: usize = 128;
@@ -38,6 +38,8 @@ pub struct Readable<'a> {
     pub query: &'a str,
     pub fields: &'a Fields,
     pub body: &'a Decoded,
+    /// The body is signed, and its Content-Type is not.
+    pub is_signed: bool,
 }
 
 struct ChargedBytes(
@@ -58,7 +60,10 @@ pub async fn read(
         Place::Query(name) => Ok(url::decoded_parameter(message.query, name)),
         _ => {
             let (place, content_type) = (place.clone(), message.fields.content_type().to_vec());
-            let find = move |it: Bytes| read_body(&place, &content_type, &it);
+            let find = move |body: Bytes| match message.is_signed {
+                true => read_body(&place, &type_of_signed(&content_type, &body), &body),
+                false => read_body(&place, &content_type, &body),
+            };
             let (found, _) = message.body.inspect(budget, find).await?;
             found.map_err(PlaceFault::Malformed)
         }
@@ -98,7 +103,7 @@ pub async fn write(
         _ => {}
     }
     let fields = Fields::pack(&head.headers);
-    let body = Decoded::of(&fields, body, limit).await?;
+    let body = Decoded::from_client(&fields, body, limit).await?;
     let (place, value) = (place.clone(), value.to_owned());
     let edit = move |it: Bytes| write_body(&place, fields.content_type(), &it, &value);
     let (edited, charge) = body.inspect(budget, edit).await?;
@@ -107,6 +112,20 @@ pub async fn write(
         head.headers.remove(name);
     }
     Ok(Some(Bytes::from_owner(ChargedBytes(edited, charge))))
+}
+
+/// A Content-Type that follows from the body's own bytes. With the declared one, whoever sends a signed body
+/// again could have some text in it read as a part, or as markup.
+fn type_of_signed(declared: &[u8], body: &[u8]) -> Vec<u8> {
+    let first_line = body.trim_ascii_start().split(|it| *it == b'\n').next();
+    match first_line.and_then(|it| it.trim_ascii_end().strip_prefix(b"--")) {
+        Some(boundary) => [b"multipart/mixed; boundary=\"", boundary, b"\""].concat(),
+        None => [
+            b"text/plain; charset=",
+            charset::keeping_markup(declared).as_bytes(),
+        ]
+        .concat(),
+    }
 }
 
 fn read_body(place: &Place, content_type: &[u8], body: &[u8]) -> Result<Option<String>, String> {

@@ -153,6 +153,7 @@ fn a_forms_value_is_read_in_its_charset() {
     let latin_1 = format!("{URL_ENCODED}; charset=windows-1252");
     assert_has(&form(), &latin_1, "ref=old&ref=pay%E9+x\r\n", "payé x");
     assert_has(&form(), "", "ref=pay%C3%A9", "payé");
+    assert_becomes(&Place::Form("réf".into()), &latin_1, "r%e9f=1", "r%E9f=ID");
 }
 
 #[test]
