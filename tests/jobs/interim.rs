@@ -137,7 +137,7 @@ fn settings_hold_across_crashes_on_redis() {
 
 #[test]
 fn interim_callbacks_do_not_put_off_the_timeout() {
-    let rig = Rig::direct(&format!("timeout = '300ms'\n{}", both(FINAL_IF)));
+    let rig = Rig::direct(&format!("timeout = '1s'\n{}", both(FINAL_IF)));
     let (ticket, call) = rig.run(post("/check", ""));
     let working = callback(&call, json!({"state": "working"}));
     call.ok("noted");

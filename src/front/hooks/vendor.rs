@@ -57,28 +57,10 @@ async fn call_back(
     }
     let (vendors, body) = authenticate(front, at_path, head, body).await?;
     log.set_route(vendors.first().map(|it| it.0));
-    let (limit, may_use_disk) = limits_of(vendors.iter().map(|it| it.0));
-    // A signature does not cover the query, which therefore cannot stand in for a signed body.
-    let is_signed = vendors.iter().any(|(_, it)| it.credential.is_signature());
-    let reads_form = vendors
-        .iter()
-        .any(|(_, it)| matches!(it.receive, Place::Form(_)));
-    let mut received =
-        if body.len() == 0 && !is_signed && (head.method == Method::GET || reads_form) {
-            let is_secret = |name: &[u8], value: &[u8]| {
-                (at_path.iter())
-                    .any(|(_, it)| credential::shows_secret(&it.credential, name, value))
-            };
-            Received::with_query(front, head, may_use_disk, is_secret).await?
-        } else {
-            Received::with_body(head, &body, limit).await?
-        };
-    received.is_signed = is_signed;
+    let received = receive(front, &vendors, at_path, head, &body).await?;
+    let found = find_by_tracking_id(front, &vendors, &received).await;
     let lenient = vendors.iter().find(|(_, it)| it.accept_unknown);
-    let (route, callee) = match (
-        find_by_tracking_id(front, &vendors, &received).await,
-        lenient,
-    ) {
+    let (route, callee) = match (found, lenient) {
         (Err(problem @ (Problem::NoTrackingId(_) | Problem::UnknownId)), Some((route, _))) => {
             log.set_route(Some(route));
             log.unknown(&problem);
@@ -132,6 +114,30 @@ async fn authenticate<'a>(
             body::count_verified(front, body, may_use_disk).await?,
         )),
     }
+}
+
+/// Reads the callback as `vendors` expect it. The secrets of all that are `at_path` stay out of its result.
+async fn receive(
+    front: &Front,
+    vendors: &[VendorRoute<'_>],
+    at_path: &[VendorRoute<'_>],
+    head: &Parts,
+    body: &Kept,
+) -> Result<Received, Problem> {
+    let (limit, may_use_disk) = limits_of(vendors.iter().map(|it| it.0));
+    let any = |holds: fn(&Vendor) -> bool| vendors.iter().any(|it| holds(it.1));
+    let is_signed = any(|it| it.credential.is_signature());
+    let may_be_query = head.method == Method::GET || any(|it| matches!(it.receive, Place::Form(_)));
+    // A signature does not cover the query, which therefore cannot stand in for a signed body.
+    if body.len() == 0 && may_be_query && !is_signed {
+        let is_secret = |name: &[u8], value: &[u8]| {
+            (at_path.iter()).any(|(_, it)| credential::shows_secret(&it.credential, name, value))
+        };
+        return Received::with_query(front, head, may_use_disk, is_secret).await;
+    }
+    let mut received = Received::with_body(head, body, limit).await?;
+    received.is_signed = is_signed;
+    Ok(received)
 }
 
 /// The largest body that any of these routes takes, and whether all of them let it go to disk.
