@@ -7,14 +7,14 @@ use futures_util::FutureExt;
 use headers::authorization::Basic;
 use headers::{Authorization, HeaderMapExt};
 use http::request::Parts;
-use percent_encoding::percent_decode_str;
+use percent_encoding::percent_decode;
 
 use super::input;
 use crate::config::Place;
 use crate::front::hooks::credential::offered_secrets;
 use crate::front::hooks::progress::parse_report;
 use crate::message::place::{self, Readable, fuzz::ID};
-use crate::message::{Budget, Decoded, Fields, Kept};
+use crate::message::{Budget, Decoded, Fields, Kept, escape};
 
 static BUDGET: LazyLock<Budget> = LazyLock::new(|| Budget::new(0, 0));
 
@@ -88,7 +88,7 @@ fn an_id_in_the_head_replaces_the_clients(mut head: Parts) {
 
 /// As an upstream decodes them.
 fn parameters(head: &Parts) -> Vec<(Vec<u8>, Vec<u8>)> {
-    let decode = |text| percent_decode_str(text).collect();
+    let decode = |text: &str| percent_decode(&escape::restore(text.as_bytes())).collect();
     let pairs = head.uri.query().into_iter().flat_map(|it| it.split('&'));
     let pairs = pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
     pairs
