@@ -71,9 +71,9 @@ impl Config {
         let count = u64::from(redis.partition_count());
         for index in 0..self.routes.len() {
             let route = &self.routes[index];
-            let partition = match self.reason_to_share_partition(route) {
-                Some(_) => PartitionId::FIRST,
-                None => PartitionId((route.upstream.id().0 % count) as u8),
+            let partition = match count == 1 || self.reason_to_share_partition(route).is_some() {
+                true => PartitionId::FIRST,
+                false => PartitionId((route.upstream.id().0 % count) as u8),
             };
             Arc::make_mut(&mut self.routes[index]).partition = partition;
         }

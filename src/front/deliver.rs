@@ -45,6 +45,7 @@ pub fn result(answer: &Answer) -> Result<(&message::Response, Parts), Problem> {
     Ok((result, head))
 }
 
+/// A kept body is left out, since its coding and its range depend on the request.
 pub fn response(
     answer: &Answer,
     chain: &Chain,
@@ -84,7 +85,7 @@ pub fn response(
     if is_resumable && chain.route.gateway.longest_hold().is_some() {
         fields.insert(X_ACCEL_BUFFERING, HeaderValue::from_static("no"));
     }
-    let body = match is_peek {
+    let body = match is_peek || result.kept_body().is_some() {
         true => Body::default(),
         false => result.body().ok_or(Problem::JobLost)?,
     };

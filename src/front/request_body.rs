@@ -42,11 +42,6 @@ pub async fn read_body(
     Ok((spool.finish(), digest.finish()))
 }
 
-/// Whether [`examine`] could have anything to do on this route.
-pub fn may_examine(route: &Route) -> bool {
-    route.idempotency || route.callback.is_some()
-}
-
 /// Refuses a body that must be decompressed to take a tracking id, and cannot be. For a request with an
 /// Idempotency-Key, returns the digest by which a retry is known, if the plain one will not do.
 pub async fn examine(
@@ -59,18 +54,22 @@ pub async fn examine(
     if !takes_id && !has_key {
         return Ok(None);
     }
-    let content = match Decoded::from_client(&head.fields, body, route.max_request_body).await {
-        Err(fault) if takes_id || matches!(fault, CodingFault::Unreadable(_)) => {
-            return Err(fault.into());
+    // Boxed, so that a request which needs neither does not pay for this future.
+    Box::pin(async move {
+        let content = match Decoded::from_client(&head.fields, body, route.max_request_body).await {
+            Err(fault) if takes_id || matches!(fault, CodingFault::Unreadable(_)) => {
+                return Err(fault.into());
+            }
+            // What to make of this body is the upstream's business, and its exact bytes still name it.
+            Err(_) => return Ok(None),
+            Ok(content) => content,
+        };
+        match has_key {
+            true => Ok(repeat_digest(head.fields.content_type(), &content).await?),
+            false => Ok(None),
         }
-        // What to make of this body is the upstream's business, and its exact bytes still name it.
-        Err(_) => return Ok(None),
-        Ok(content) => content,
-    };
-    match has_key {
-        true => Ok(repeat_digest(head.fields.content_type(), &content).await?),
-        false => Ok(None),
-    }
+    })
+    .await
 }
 
 /// Runs `reply` after discarding a body that means nothing, such as one that is resent on every hop.

@@ -14,7 +14,7 @@ use super::cors::Cors;
 use super::forwarding_headers::is_https;
 use super::problem::Problem;
 use super::reply::{Outgoing, Pending, Reply};
-use super::request_body::{examine, may_examine, read_body};
+use super::request_body::{examine, read_body};
 use super::routing::{Routed, Routing, build_request};
 use crate::config::{Config, Mode};
 use crate::job::{Fingerprint, JobState, Refusal};
@@ -203,8 +203,8 @@ async fn receive(
             Box::pin(async { batch::check(front, &config, &head.to_parts(), &body.0).await })
                 .await?;
         routing.claim.route = routing.route.id;
-    } else if may_examine(&routing.route) {
-        routing.repeat_digest = Box::pin(examine(&routing.route, head, &body.0)).await?;
+    } else {
+        routing.repeat_digest = examine(&routing.route, head, &body.0).await?;
     }
     Ok(body)
 }

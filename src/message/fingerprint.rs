@@ -116,11 +116,7 @@ impl Arrival {
         self.add_headers(&mut digest, |name| {
             !noise::is_noise(name) && !is_replaced_by_address(name) && counts(name)
         });
-        for (name, value) in self.head.fields.iter().filter(|it| noise::is_noise(it.0)) {
-            for member in headers::members([value]).filter(|it| noise::may_name_caller(name, it)) {
-                digest.add_field((name, member));
-            }
-        }
+        noise::telling_members(&self.head.fields).for_each(|it| digest.add_field(it));
         digest
     }
 

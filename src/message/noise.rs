@@ -1,7 +1,9 @@
 //! The headers that differ between a request and its retry without identifying the caller. Any header
 //! that is not listed might identify one, and so keeps requests apart.
 
-/// `name` must be in lower case. Some members of these headers still count: see [`may_name_caller`].
+use super::{Field, Fields, headers};
+
+/// `name` must be in lower case. Some members of these headers still count: see [`telling_members`].
 pub fn is_noise(name: &[u8]) -> bool {
     matches!(
         name,
@@ -61,13 +63,18 @@ pub fn is_noise(name: &[u8]) -> bool {
         || name.starts_with(b"amz-sdk-")
 }
 
-/// Whether a member of a header that is otherwise noise could say who is calling, or what about.
-pub fn may_name_caller(name: &[u8], member: &[u8]) -> bool {
-    match name {
-        b"baggage" => !member.starts_with(b"sentry-"),
-        b"x-datadog-tags" => member.starts_with(b"_dd.p.usr"),
-        // .NET's begin so. Some APIs take this header for the key of a look-up.
-        b"request-id" => !member.starts_with(b"|"),
-        _ => false,
-    }
+/// The members of noise headers that could still say who is calling, or what about.
+pub fn telling_members(fields: &Fields) -> impl Iterator<Item = Field<'_>> {
+    let members = fields.iter().filter_map(|(name, value)| {
+        let is_telling: fn(&&[u8]) -> bool = match name {
+            b"baggage" => |it| !it.starts_with(b"sentry-"),
+            b"x-datadog-tags" => |it| it.starts_with(b"_dd.p.usr"),
+            // .NET's begin so. Some APIs take this header for the key of a look-up.
+            b"request-id" => |it| !it.starts_with(b"|"),
+            _ => return None,
+        };
+        let telling = headers::members([value]).filter(is_telling);
+        Some(telling.map(move |it| (name, it)))
+    });
+    members.flatten()
 }

@@ -227,7 +227,7 @@ impl Run {
         digest.update(&part.body);
         let body = (spool.finish(), digest.finish());
         let head = Head::of(&head);
-        routing.repeat_digest = Box::pin(examine(route, &head, &body.0)).await?;
+        routing.repeat_digest = examine(route, &head, &body.0).await?;
         let request = build_request(budget, routing.clone(), head.clone(), body.clone())?;
         if let Join::Read { key, .. } = job::Request::claim(&request).join {
             let mut joinable = self.joinable.lock();

@@ -14,7 +14,7 @@ use crate::front::links::Hook;
 use crate::front::problem::Problem;
 use crate::front::reply::{Pending, Reply};
 use crate::job::{Id, Token};
-use crate::message::{Body, Inbound, Kept};
+use crate::message::{Body, Inbound};
 use crate::store::Callee;
 
 pub fn serve_own(
@@ -71,7 +71,7 @@ async fn call_back(
     let route = route.or(callee.route.as_deref());
     log.set_job(route, &callee);
     let received = match &callee.route {
-        None => Received::with_body(head, &Kept::default(), 0).await?,
+        None => Received::without_body(head),
         Some(_) if !callee.takes_own_callback => return Err(Problem::UnknownId),
         Some(own) => match body::read(front, body, own.max_response_body, own.persist).await? {
             body if body.len() == 0 && head.method == Method::GET => {

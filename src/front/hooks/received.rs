@@ -22,14 +22,19 @@ pub struct Received {
 }
 
 impl Received {
-    pub async fn with_body(head: &Parts, body: &Kept, limit: u64) -> Result<Received, Problem> {
-        let fields = Fields::pack(&head.headers);
-        Ok(Received {
+    pub fn without_body(head: &Parts) -> Received {
+        Received {
             query: head.uri.query().unwrap_or_default().into(),
-            body: Decoded::from_upstream(&fields, body, limit).await?,
-            fields,
+            fields: Fields::pack(&head.headers),
+            body: Decoded::default(),
             is_signed: false,
-        })
+        }
+    }
+
+    pub async fn with_body(head: &Parts, body: &Kept, limit: u64) -> Result<Received, Problem> {
+        let mut received = Received::without_body(head);
+        received.body = Decoded::from_upstream(&received.fields, body, limit).await?;
+        Ok(received)
     }
 
     /// Takes the query for a form, without the parameters for whose name and value `is_secret` holds.
@@ -39,7 +44,7 @@ impl Received {
         may_use_disk: bool,
         is_secret: impl Fn(&[u8], &[u8]) -> bool,
     ) -> Result<Received, Problem> {
-        let mut received = Received::with_body(head, &Kept::default(), 0).await?;
+        let mut received = Received::without_body(head);
         let is_shown = |pair: &&str| {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
             !is_secret(&url::decoded(name), &url::decoded(value))
