@@ -14,10 +14,12 @@ mod front;
 mod job;
 mod message;
 mod metrics;
+mod observe;
 mod server;
 mod splice;
 mod store;
 mod tls;
+mod traces;
 mod upstream;
 
 pub use cli::run;

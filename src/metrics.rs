@@ -12,7 +12,7 @@ use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
 };
 
-use crate::job::{JobState, Setback, Source, WebhookState};
+use crate::job::{Incident, JobState, Setback, Source, WebhookState};
 
 /// In seconds, from a quick request to the default `queue_timeout`.
 pub const BUCKETS: [f64; 16] = [
@@ -20,6 +20,8 @@ pub const BUCKETS: [f64; 16] = [
     3600.0,
 ];
 
+/// What `redirect` mode would have done to a request that was observed.
+pub const FORECASTS: [&str; 4] = ["direct", "redirected", "may_fail", "would_fail"];
 const CALLBACK_OUTCOMES: [&str; 4] = ["final", "interim", "late", "unknown"];
 const CALLBACK_REFUSALS: [&str; 12] = [
     "method",
@@ -46,6 +48,9 @@ pub struct Metrics {
     pub redirects_followed: IntCounter,
     pub irregular_responses: IntCounter,
     hang_ups: IntCounter,
+    lines_left_out: IntCounter,
+    incidents: IntCounterVec,
+    observed: IntCounterVec,
     registry: Registry,
     /// Finding a series by its labels takes a lock, so each route's are found once.
     routes: ArcSwap<HashMap<Box<str>, Arc<RouteMetrics>>>,
@@ -182,6 +187,20 @@ impl Metrics {
                 "longhold_hang_ups_total",
                 "Requests whose client left while they waited for a result.",
             ),
+            lines_left_out: counter(
+                "longhold_log_lines_left_out_total",
+                "Incidents that came too fast for each to have its line in the log.",
+            ),
+            incidents: counters(
+                "longhold_incidents_total",
+                "Failures of requests that had no id, and writes whose answer was not delivered.",
+                &["route", "kind"],
+            ),
+            observed: counters(
+                "longhold_observed_total",
+                "Requests passed in observe mode, by what redirect mode would have done.",
+                &["route", "forecast"],
+            ),
             routes: ArcSwap::default(),
             jobs: counters(
                 "longhold_jobs_total",
@@ -244,6 +263,9 @@ impl Metrics {
         for cause in Setback::NAMES {
             self.requeued.with_label_values(&[route, cause]);
         }
+        for incident in Incident::ALL {
+            self.incidents.with_label_values(&[route, incident.name()]);
+        }
     }
 
     /// As [`Metrics::add_route`], for a route with callbacks.
@@ -254,6 +276,18 @@ impl Metrics {
         for reason in CALLBACK_REFUSALS {
             self.refused_callbacks.with_label_values(&[route, reason]);
         }
+    }
+
+    /// As [`Metrics::add_route`], for a route in `observe` mode.
+    pub fn add_observed(&self, route: &str) {
+        for forecast in FORECASTS {
+            self.observed.with_label_values(&[route, forecast]);
+        }
+    }
+
+    pub fn observed(&self, route: &str, forecast: &str) {
+        debug_assert!(FORECASTS.contains(&forecast));
+        self.observed.with_label_values(&[route, forecast]).inc();
     }
 
     pub fn callback_taken(&self, route: &str, outcome: &str) {
@@ -295,6 +329,11 @@ impl Metrics {
         self.requeued
             .with_label_values(&[route, setback.name()])
             .inc();
+    }
+
+    pub fn incident(&self, route: &str, incident: Incident, is_logged: bool) {
+        (self.incidents.with_label_values(&[route, incident.name()])).inc();
+        self.lines_left_out.inc_by(u64::from(!is_logged));
     }
 
     pub fn passed(&self, route: &str) {

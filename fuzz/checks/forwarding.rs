@@ -68,6 +68,7 @@ fn nor_can_it_through_forwarded(claimed: &[u8]) {
     let forwarding = Forwarding {
         trusted_proxies: CONFIG.forwarding.trusted_proxies.clone(),
         header: Some(ForwardedHeader::Forwarded),
+        ..Forwarding::default()
     };
     let added = format!(r#", for="{CLIENT}:80";host="a,b", for=10.1.1.1"#);
     if let Some(value) = input::value(&[input::line(claimed).0, added.as_bytes()].concat()) {

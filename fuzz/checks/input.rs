@@ -119,6 +119,9 @@ pub fn chain(route: &Arc<Route>, target: &Uri) -> Chain {
         browser: None,
         is_query_erased: false,
         has_range: false,
+        request_id: None,
+        error_format: Default::default(),
+        trace_parent: None,
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Admin, AdminState};
 use crate::front::Problem;
 use crate::job::JobNumber;
-use crate::store::history::{Entry, Filter, Query, ago, moment};
+use crate::store::history::{Entry, Filter, Query, ago, moment, path_filter, yes_or_no};
 
 const DEFAULT_PAGE: usize = 100;
 
@@ -20,6 +20,11 @@ type Number = Result<Path<String>, PathRejection>;
 pub struct Parameters {
     route: Option<String>,
     state: Option<String>,
+    request_id: Option<String>,
+    path: Option<String>,
+    status: Option<String>,
+    client_name: Option<String>,
+    delivered: Option<String>,
     since: Option<String>,
     until: Option<String>,
     order: Option<Order>,
@@ -105,6 +110,11 @@ impl Parameters {
             filter: Filter {
                 route: self.route,
                 state: parsed("state", self.state, str::parse)?,
+                request_id: self.request_id.map(|it| it.trim().into()),
+                path: parsed("path", self.path, path_filter)?,
+                status: parsed("status", self.status, str::parse)?,
+                client_name: self.client_name.map(|it| it.trim().into()),
+                delivered: parsed("delivered", self.delivered, yes_or_no)?,
                 created_since: parsed("since", self.since, moment)?,
                 created_before: parsed("until", self.until, moment)?,
                 ..Filter::default()

@@ -1,4 +1,4 @@
-//! The admin listener's routes: health, metrics, the dashboard, routes and jobs. No response holds a
+//! The admin listener's routes: health, metrics, the dashboard, the report, routes and jobs. No response holds a
 //! client's id.
 
 mod guard;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Router, middleware};
+use axum::{Json, Router, middleware};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use parking_lot::Mutex;
@@ -21,6 +21,7 @@ use parking_lot::Mutex;
 use crate::config::Live;
 use crate::engine::Engine;
 use crate::front::{Cors, Problem};
+use crate::observe;
 use trend::Trend;
 
 struct Admin {
@@ -70,6 +71,7 @@ pub fn start(engine: Arc<Engine>, config: Arc<Live>) -> Router {
             "/jobs/{number}/cancel",
             post(jobs::cancel).fallback(only("POST")),
         )
+        .route("/report", get(report))
         .route("/routes", get(routes::list))
         .route(
             "/routes/{name}/pause",
@@ -88,6 +90,10 @@ pub fn start(engine: Arc<Engine>, config: Arc<Live>) -> Router {
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .with_state(admin)
+}
+
+async fn report(State(admin): AdminState) -> Json<observe::Report> {
+    Json(admin.engine.observations.report(&admin.config.load()))
 }
 
 /// A node stays ready while its store is down. It can still serve, and otherwise every node would

@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 
 use super::{AdminState, routes};
 use crate::job::{Load, Medium};
+use crate::observe::{Report, Row};
+
+const LISTED_ENDPOINTS: usize = 50;
 
 #[derive(Deserialize)]
 pub struct Parameters {
@@ -52,5 +55,22 @@ pub async fn serve(State(admin): AdminState, Query(parameters): Query<Parameters
         "has_webhooks": !config.webhooks.allow.is_empty(),
         "uncollected": census.uncollected,
         "trend": points,
+        "observed": observed(engine.observations.report(&config)),
     }))
+}
+
+/// `None` unless some route is in `observe` mode, or has been.
+fn observed(report: Report) -> Option<Value> {
+    let row = |row: &Row| {
+        let mut json = json!(row);
+        json["why"] = row.why().into();
+        json
+    };
+    (report.is_observing || !report.endpoints.is_empty()).then(|| {
+        json!({
+            "endpoints": Vec::from_iter(report.endpoints.iter().take(LISTED_ENDPOINTS).map(row)),
+            "count": report.endpoints.len(),
+            "config": report.config,
+        })
+    })
 }

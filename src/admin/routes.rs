@@ -6,7 +6,7 @@ use axum::extract::{Path, State};
 use serde_json::{Value, json};
 
 use super::{Admin, AdminState};
-use crate::config::{Config, Mode};
+use crate::config::Config;
 use crate::front::Problem;
 use crate::job::{Load, QueueReason};
 use crate::store::Census;
@@ -61,7 +61,7 @@ async fn set_paused(admin: &Admin, name: Name, is_paused: bool) -> Result<Json<V
 }
 
 fn has_queue(config: &Config, name: &str) -> bool {
-    (config.all_routes()).any(|it| it.name == name && it.mode != Mode::Pass)
+    (config.all_routes()).any(|it| it.name == name && it.mode.has_jobs())
 }
 
 pub fn describe(config: &Config, census: &Census, name: &str, load: Load) -> Value {

@@ -41,6 +41,7 @@ impl Parts {
         let _ = timeout(LAST_WORDS, until(|| server.open_connections() == 0)).await;
         journal.into_iter().for_each(Journal::close);
         engine.store.close().await;
+        engine.traces.as_ref().inspect(|it| it.close());
         tracing::info!("stopped");
     }
 }

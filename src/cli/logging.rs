@@ -24,9 +24,11 @@ pub fn start(level: LogLevel, format: LogFormat) {
         LogLevel::Info => LevelFilter::INFO,
         LogLevel::Debug => LevelFilter::DEBUG,
     };
-    // Libraries stay silent: at debug level, HTTP/2's would print whole heads.
+    // Libraries stay silent: at debug level, HTTP/2's would print whole heads. Only the
+    // exporter of traces can say that it has failed.
     let wanted = Targets::new()
         .with_target(env!("CARGO_CRATE_NAME"), level)
+        .with_target("opentelemetry", level.min(LevelFilter::WARN))
         .with_target("access", LevelFilter::INFO);
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)

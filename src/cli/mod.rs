@@ -2,10 +2,12 @@
 
 mod check;
 mod demo;
+mod explain;
 mod jobs;
 mod logging;
 mod pause;
 mod remote;
+mod report;
 mod table;
 
 use std::error::Error;
@@ -49,6 +51,15 @@ enum Command {
         #[arg(long)]
         offline: bool,
     },
+    /// Say which route and client rule a request would meet, and how long it can wait
+    Explain {
+        #[command(flatten)]
+        example: explain::Example,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Say what redirects would have done to the requests that observe mode has passed, through the admin listener
+    Report(report::Options),
     /// List, show, export or cancel jobs
     #[command(subcommand)]
     Jobs(jobs::Command),
@@ -125,6 +136,13 @@ fn execute(command: Command, level: LogLevel) -> Result<(), Box<dyn Error>> {
             let config = load_and_start_log(&settings.into_source(), level)?;
             Ok(print(check::describe(&config, offline)?)?)
         }
+        Command::Explain { example, settings } => {
+            let config = load_and_start_log(&settings.into_source(), level)?;
+            Ok(print(explain::describe(&config, example))?)
+        }
+        Command::Report(options) => Ok(print(
+            report::run(options).map_err(|it| it as Box<dyn Error>)?,
+        )?),
         Command::Demo { listen } => demo::run(listen, level),
         Command::Jobs(command) => jobs::run(command).map_err(|error| error as _),
         Command::Pause(route) => Ok(print(

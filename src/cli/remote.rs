@@ -2,8 +2,10 @@
 
 use std::error::Error;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::Args;
 use http::header::AUTHORIZATION;
 use http::{Method, Request, StatusCode};
 use http_body_util::BodyExt;
@@ -12,14 +14,42 @@ use hyper_util::rt::TokioExecutor;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use crate::config::Admin;
+use super::Location;
+use crate::config::{Admin, Config};
 use crate::job::JobNumber;
+use crate::observe::Report;
 use crate::store::history::{Archive, ArchiveError, Entry, Query};
 
 pub const ADMIN_HINT: &str = "give --admin-listen ADDR, or a --config that has [admin]";
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Remote(Admin, Duration);
+
+#[derive(Args)]
+pub struct AdminChoice {
+    /// A TOML config file
+    #[arg(long, env = "LONGHOLD_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The address of the admin listener. LONGHOLD_ADMIN_TOKEN has its token
+    #[arg(long, value_name = "ADDR")]
+    admin_listen: Option<String>,
+}
+
+impl AdminChoice {
+    /// `command` names what needs the listener, for the error.
+    pub fn open(self, command: &str) -> Result<Remote, ArchiveError> {
+        let location = Location {
+            config: self.config,
+            store: None,
+        };
+        let overrides = location.overrides(vec![("admin_listen", self.admin_listen)]);
+        let (_, _, admin) =
+            Config::load_store_settings(location.config.as_deref(), &overrides, |_| true)?;
+        Ok(Remote::new(admin.ok_or(format!(
+            "a {command} goes through the admin listener; {ADMIN_HINT}"
+        ))?))
+    }
+}
 
 impl Remote {
     pub fn new(mut admin: Admin) -> Remote {
@@ -41,6 +71,12 @@ impl Remote {
             .ask(Method::GET, "/routes")?
             .filter(|it| it["routes"].is_array());
         Ok(answer.ok_or(format!("{} did not answer with routes", self.0.listen))?)
+    }
+
+    pub fn report(&self) -> Result<Report, ArchiveError> {
+        let answer = self.ask(Method::GET, "/report")?;
+        let report = answer.and_then(|it| serde_json::from_value(it).ok());
+        Ok(report.ok_or(format!("{} did not answer with a report", self.0.listen))?)
     }
 
     /// `verb` is `pause` or `resume`. Returns the server's sentence on what that means, or `None` if it has
@@ -123,6 +159,11 @@ fn list_target(query: &Query) -> Result<String, ArchiveError> {
         ("limit", Some(query.limit.to_string())),
         ("route", filter.route.clone()),
         ("state", filter.state.map(|it| it.name().into())),
+        ("request_id", filter.request_id.clone()),
+        ("path", filter.path.as_ref().map(ToString::to_string)),
+        ("status", filter.status.map(|it| it.to_string())),
+        ("client_name", filter.client_name.clone()),
+        ("delivered", filter.delivered.map(|it| it.to_string())),
         ("since", filter.created_since.map(|it| it.to_string())),
         ("until", filter.created_before.map(|it| it.to_string())),
         ("order", (!query.is_newest_first).then(|| "oldest".into())),

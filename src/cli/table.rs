@@ -1,6 +1,7 @@
-//! Columns for people to read.
+//! Columns and figures for people to read.
 
 use std::io::Write;
+use std::time::Duration;
 
 use tabwriter::TabWriter;
 
@@ -19,4 +20,19 @@ pub fn table(
     let written = write!(writer, "{}", lines.join("\n")).and_then(|()| writer.flush());
     written.expect("a Vec takes every write");
     String::from_utf8_lossy(&aligned).into()
+}
+
+/// A span as the config spells it, to the millisecond.
+pub fn time(span: Duration) -> String {
+    let millis = Duration::from_millis(span.as_millis() as u64);
+    humantime::format_duration(millis).to_string()
+}
+
+/// Escapes control characters, since a client chose the path and a terminal would obey them.
+pub fn printable(text: &str) -> String {
+    let escape = |it: char| match it {
+        '"' | '\'' | '\\' => it.to_string(),
+        _ => it.escape_debug().to_string(),
+    };
+    text.chars().map(escape).collect()
 }

@@ -11,10 +11,13 @@ use super::values;
 #[derive(Clone, Debug)]
 pub struct Profile {
     pub name: Arc<str>,
+    is_built_in: bool,
     /// In lower case.
     pattern: String,
     position: Position,
     follows: Follows,
+    /// `None` if the operator's entry leaves that to a later profile.
+    following: Option<Following>,
     pub redirect_budget: RedirectBudget,
     /// This and the next are `None` if the operator's entry leaves them to a later profile.
     redirect_body: Option<RedirectBody>,
@@ -39,12 +42,24 @@ pub enum RedirectBody {
     Unknown,
 }
 
+/// Whether a client follows redirects as it comes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Following {
+    ByDefault,
+    /// Holds the setting that turns it on.
+    IfTold(&'static str),
+    Unknown,
+}
+
 /// What a request's headers say of its client.
 #[derive(Clone, Debug)]
 pub struct Client {
     /// The name of the client's profile. Unlike a User-Agent it has few values, so it can label a
     /// metric.
     pub family: Arc<str>,
+    /// The `user_agent` of the operator's entry that it meets, if any.
+    pub entry: Option<Arc<str>>,
+    pub following: Following,
     pub redirect_budget: RedirectBudget,
     pub redirect_body: RedirectBody,
     /// It sends this request again if the response breaks off.
@@ -59,6 +74,8 @@ enum Position {
     Whole,
     /// It is the value of `X-Stainless-Lang`, which many vendors' SDKs send under any User-Agent.
     SdkLanguage,
+    /// The operator's entry for every client.
+    Wildcard,
 }
 
 /// The methods whose redirects a client follows.
@@ -88,6 +105,9 @@ type Row = (
     Retries,
 );
 
+/// The name of every client that has no profile.
+pub const UNKNOWN_CLIENT: &str = "other";
+const ANY_CLIENT: &str = "*";
 const BROWSER: &str = "mozilla/";
 const BROWSER_REDIRECTS: u32 = 20;
 /// Chromium follows 19 in a navigation, and a reload spends one on reaching the clean URL.
@@ -136,13 +156,23 @@ const BUILT_IN: [Row; 31] = {
     ]
 };
 
+/// The clients that follow redirects only if told to: the pattern of each, and how it is told.
+const OPT_IN: [(&str, &str); 6] = [
+    ("curl/", "-L"),
+    ("python-httpx/", "follow_redirects=True"),
+    ("python-httpx2/", "follow_redirects=True"),
+    ("java-http-client/", "followRedirects(NORMAL)"),
+    ("faraday", "the follow_redirects middleware"),
+    ("ruby", "open-uri, since Net::HTTP never does"),
+];
+
 /// Families that have a name but no profile. Faraday and Ruby follow no redirects by default, so an
 /// operator needs to recognise them in the metrics. Ruby's Net::HTTP retries idempotent methods.
 static OTHER_FAMILIES: LazyLock<[(&str, Arc<str>, Retries); 3]> = LazyLock::new(|| {
     [
         ("faraday", "Faraday".into(), Retries::Never),
         ("ruby", "Ruby".into(), Retries::Idempotent),
-        ("", "other".into(), Retries::Never),
+        ("", UNKNOWN_CLIENT.into(), Retries::Never),
     ]
 });
 
@@ -153,13 +183,31 @@ impl RedirectBudget {
     }
 }
 
+impl Following {
+    fn of_built_in(pattern: &str) -> Following {
+        match OPT_IN.iter().find(|it| it.0 == pattern) {
+            Some((_, how)) => Following::IfTold(how),
+            None if pattern.is_empty() => Following::Unknown,
+            None => Following::ByDefault,
+        }
+    }
+}
+
 impl RedirectBody {
     /// How many bytes Go reads.
     pub const START: u32 = 2048;
 }
 
 impl Profile {
-    pub(super) fn built_in() -> impl Iterator<Item = Profile> {
+    /// In order of precedence: the operator's entries, that for `*` last among them, and the built-in ones.
+    pub(super) fn read_all(top: &Section) -> Vec<Profile> {
+        let mut profiles = Vec::from_iter(top.tables("client").iter().map(Profile::read));
+        profiles.sort_by_key(Profile::is_wildcard);
+        profiles.extend(Profile::built_in());
+        profiles
+    }
+
+    fn built_in() -> impl Iterator<Item = Profile> {
         let profile = |(name, pattern, position, redirects, follows, body, retries): Row| {
             let redirect_budget = RedirectBudget {
                 max_redirects: Some(redirects),
@@ -167,9 +215,11 @@ impl Profile {
             };
             Profile {
                 name: name.into(),
+                is_built_in: true,
                 pattern: pattern.into(),
                 position,
                 follows,
+                following: Some(Following::of_built_in(pattern)),
                 redirect_budget,
                 redirect_body: Some(body),
                 retries: Some(retries),
@@ -178,7 +228,7 @@ impl Profile {
         BUILT_IN.into_iter().map(profile)
     }
 
-    pub(super) fn read(section: &Section) -> Profile {
+    fn read(section: &Section) -> Profile {
         let name = section.get("user_agent", values::name).unwrap_or_default();
         let max_redirects = section.get("max_redirects", values::count);
         let redirect_budget = RedirectBudget {
@@ -193,9 +243,14 @@ impl Profile {
         section.reject_unknown_keys();
         Profile {
             pattern: name.to_lowercase(),
+            position: match name.as_str() {
+                ANY_CLIENT => Position::Wildcard,
+                _ => Position::Anywhere,
+            },
             name: name.into(),
-            position: Position::Anywhere,
+            is_built_in: false,
             follows: Follows::All,
+            following: max_redirects.map(|_| Following::ByDefault),
             redirect_budget,
             redirect_body: reads_body.map(|it| match it {
                 true => RedirectBody::Read,
@@ -205,12 +260,18 @@ impl Profile {
         }
     }
 
-    /// For a client whose User-Agent has this profile's pattern and no other.
-    pub fn redirect_body(&self, profiles: &[Profile]) -> RedirectBody {
-        let mut alike = profiles.iter().filter(|it| it.matches(&self.pattern, b""));
-        (self.redirect_body)
-            .or_else(|| alike.find_map(|it| it.redirect_body))
-            .unwrap_or(RedirectBody::Unknown)
+    fn is_wildcard(&self) -> bool {
+        matches!(self.position, Position::Wildcard)
+    }
+
+    fn max_redirects(&self, method: &Method, navigation: bool) -> Option<u32> {
+        match self.redirect_budget.max_redirects {
+            _ if !self.follows(method) => Some(0),
+            Some(BROWSER_REDIRECTS) if navigation && self.pattern == BROWSER => {
+                Some(NAVIGATION_REDIRECTS)
+            }
+            limit => limit,
+        }
     }
 
     fn matches(&self, user_agent: &str, sdk_language: &[u8]) -> bool {
@@ -219,6 +280,7 @@ impl Profile {
             Position::Start => user_agent.starts_with(&self.pattern),
             Position::Whole => user_agent == self.pattern,
             Position::SdkLanguage => sdk_language.eq_ignore_ascii_case(self.pattern.as_bytes()),
+            Position::Wildcard => true,
         }
     }
 
@@ -253,36 +315,72 @@ impl Client {
         let header = |name| header(name).unwrap_or_default();
         let user_agent = String::from_utf8_lossy(header("user-agent")).to_lowercase();
         let sdk_language = header("x-stainless-lang");
-        let mut matching = (profiles.iter()).filter(|it| it.matches(&user_agent, sdk_language));
-        let Some(profile) = matching.next() else {
-            let known = OTHER_FAMILIES
-                .iter()
-                .find(|it| user_agent.starts_with(it.0));
-            let (_, family, retries) = known.expect("the last matches any");
-            return Client {
-                family: family.clone(),
-                redirect_budget: RedirectBudget::default(),
-                redirect_body: RedirectBody::Unknown,
-                retries: retries.cover(method) || !sdk_language.is_empty(),
-            };
-        };
-        let max_redirects = match profile.redirect_budget.max_redirects {
-            _ if !profile.follows(method) => Some(0),
-            Some(BROWSER_REDIRECTS) if navigation && profile.pattern == BROWSER => {
-                Some(NAVIGATION_REDIRECTS)
-            }
-            limit => limit,
-        };
-        let mut all = std::iter::once(profile).chain(matching);
+        let matching = (profiles.iter()).filter(|it| it.matches(&user_agent, sdk_language));
+        let named = matching.clone().find(|it| !it.is_wildcard());
+        // An entry for every client overrides only what it sets, and names none.
+        let wildcard = matching.clone().next().filter(|it| it.is_wildcard());
+        let overrides = wildcard.map(|it| it.redirect_budget).unwrap_or_default();
+        let other = OTHER_FAMILIES
+            .iter()
+            .find(|it| user_agent.starts_with(it.0));
+        let (pattern, family, retries) = other.expect("the last matches any");
         Client {
-            family: profile.name.clone(),
+            family: named.map_or(family, |it| &it.name).clone(),
+            entry: (matching.clone().next())
+                .filter(|it| !it.is_built_in)
+                .map(|it| it.name.clone()),
+            following: (matching.clone().find_map(|it| it.following))
+                .unwrap_or_else(|| Following::of_built_in(pattern)),
             redirect_budget: RedirectBudget {
-                max_redirects,
-                ..profile.redirect_budget
+                max_redirects: (overrides.max_redirects)
+                    .or_else(|| named?.max_redirects(method, navigation)),
+                hold: overrides.hold.or_else(|| named?.redirect_budget.hold),
             },
-            redirect_body: (all.clone().find_map(|it| it.redirect_body))
+            redirect_body: (matching.clone().find_map(|it| it.redirect_body))
                 .unwrap_or(RedirectBody::Unknown),
-            retries: (all.find_map(|it| it.retries)).is_some_and(|it| it.cover(method)),
+            retries: match matching.clone().find_map(|it| it.retries) {
+                Some(retries) => retries.cover(method),
+                None => named.is_none() && (retries.cover(method) || !sdk_language.is_empty()),
+            },
         }
+    }
+
+    /// The [`Client::family`] of a request with these headers.
+    pub fn family_of<'a>(
+        profiles: &[Profile],
+        header: impl Fn(&str) -> Option<&'a [u8]>,
+    ) -> Arc<str> {
+        Client::of(profiles, header, &Method::GET, false).family
+    }
+
+    /// Each client that has a name, as it makes a GET, and last the one that stands for all others.
+    pub fn all_known(profiles: &[Profile]) -> Vec<Client> {
+        let sending = |name: &str, value: &str| {
+            let header = |wanted: &str| (wanted == name).then_some(value.as_bytes());
+            Client::of(profiles, header, &Method::GET, false)
+        };
+        let with_profile = profiles
+            .iter()
+            .filter(|it| !it.is_wildcard())
+            .map(|it| Client {
+                family: it.name.clone(),
+                ..match it.position {
+                    Position::SdkLanguage => sending("x-stainless-lang", &it.pattern),
+                    _ => sending("user-agent", &it.pattern),
+                }
+            });
+        let others = (OTHER_FAMILIES.iter()).map(|(pattern, family, _)| Client {
+            family: family.clone(),
+            ..sending("user-agent", pattern)
+        });
+        with_profile.chain(others).collect()
+    }
+
+    /// The `user_agent` of a `[[client]]` entry for the clients of this name. `None` for the unknown ones.
+    pub fn pattern_of<'a>(profiles: &'a [Profile], family: &str) -> Option<&'a str> {
+        let with_profile = profiles.iter().map(|it| (&it.name, it.pattern.as_str()));
+        let mut all = with_profile.chain(OTHER_FAMILIES.iter().map(|it| (&it.1, it.0)));
+        let (_, pattern) = all.find(|it| **it.0 == *family)?;
+        Some(pattern).filter(|it| !it.is_empty())
     }
 }

@@ -30,6 +30,11 @@ impl Edits {
                 r#"`strip_prefix` needs a `path` to strip, such as "/api""#,
             );
         }
+        if strips && matcher.has_wildcard() {
+            let cause = "`strip_prefix` cannot work with a `*` in `path`, since the upstream's links \
+                         could not be given that segment back; set `strip_prefix = false` on this route";
+            section.fault("strip_prefix", cause);
+        }
         let mut set = section.headers(
             "set_headers",
             r#"{ X-Api-Key = "env:KEY" }"#,

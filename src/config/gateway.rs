@@ -33,11 +33,16 @@ impl Gateway {
         }
     }
 
-    pub(super) fn check_hold(self, section: &Section, key: &str, hold: Duration) {
-        for (timeout_key, timeout) in [
+    /// Each with its key.
+    pub fn timeouts(self) -> [(&'static str, Option<Duration>); 2] {
+        [
             ("gateway_timeout", self.timeout),
             ("gateway_idle_timeout", self.idle_timeout),
-        ] {
+        ]
+    }
+
+    pub(super) fn check_hold(self, section: &Section, key: &str, hold: Duration) {
+        for (timeout_key, timeout) in self.timeouts() {
             if let Some(timeout) = timeout.filter(|it| hold >= *it && section.has(key)) {
                 let (hold, timeout) = (format_duration(hold), format_duration(timeout));
                 let cause = format!(

@@ -1,23 +1,21 @@
 //! Which requests belong to a route.
 
-use std::borrow::Cow;
 use std::fmt;
 
-use http::header::HOST;
+use http::header::{CONTENT_TYPE, HOST};
 use http::request::Parts;
 use http::uri::Authority;
 use http::{HeaderName, HeaderValue, Method};
 
 use super::file::Value;
 use super::source::{Section, variable_in};
-use super::{Secret, values};
-use crate::message::{escape, url};
+use super::{PathPattern, Secret, values};
+use crate::message::{headers, url};
 
 /// The default matches every request.
 #[derive(Clone, Debug, Default)]
 pub struct Matcher {
-    /// A path prefix with no trailing slash. An empty one matches every path.
-    path: String,
+    path: PathPattern,
     host: Option<Authority>,
     methods: Option<Vec<Method>>,
     headers: Vec<(HeaderName, Wanted)>,
@@ -26,6 +24,8 @@ pub struct Matcher {
 #[derive(Clone, Debug, PartialEq)]
 enum Wanted {
     Plain(String),
+    /// A `Content-Type`, which may have more parameters than this.
+    MediaType(String),
     Secret(Secret),
 }
 
@@ -36,43 +36,81 @@ impl Matcher {
             let cause = "`methods` is empty, so nothing would match; leave it out to match all";
             section.fault("methods", cause);
         }
+        let path = section.get("path", |it| {
+            it.text(r#"a path prefix, such as "/reports""#)?.parse()
+        });
+        let path: PathPattern = path.unwrap_or_default();
+        if let Some(name) = path.as_str().split('/').find(|it| it.starts_with(':')) {
+            let cause = format!("`path` takes {name:?} literally; use `*` for any one segment");
+            section.warn("path", cause);
+        }
         Matcher {
-            path: section.get("path", path_prefix).unwrap_or_default(),
+            path,
             host: section.get("host", host),
             methods,
-            headers: section.headers("headers", r#"{ SOAPAction = "GetReport" }"#, |_, value| {
-                match value.text_if_any().and_then(variable_in) {
+            headers: section.headers(
+                "headers",
+                r#"{ SOAPAction = "GetReport" }"#,
+                |name, value| match value.text_if_any().and_then(variable_in) {
                     Some(_) => Secret::parse(section, value).map(Wanted::Secret),
+                    None if name == CONTENT_TYPE => values::name(value).map(Wanted::MediaType),
                     None => values::name(value).map(Wanted::Plain),
-                }
-            }),
+                },
+            ),
         }
     }
 
     pub(super) fn for_path(path: &str) -> Matcher {
         Matcher {
-            path: path.into(),
+            path: PathPattern::literal(path),
             ..Matcher::default()
         }
     }
 
     pub fn path(&self) -> &str {
-        if self.path.is_empty() {
-            "/"
-        } else {
-            &self.path
-        }
+        self.path.as_str()
+    }
+
+    /// Whether it matches every request.
+    pub fn is_any(&self) -> bool {
+        self.shadows(&Matcher::default())
+    }
+
+    pub fn host(&self) -> Option<&str> {
+        self.host.as_ref().map(Authority::as_str)
+    }
+
+    /// Each name and value as the config spells it, and so with no secret.
+    pub fn headers(&self) -> impl Iterator<Item = (String, String)> {
+        (self.headers.iter()).map(|(name, wanted)| (name.to_string(), wanted.to_string()))
+    }
+
+    pub(super) fn has_wildcard(&self) -> bool {
+        self.path.has_wildcard()
     }
 
     pub fn matches(&self, request: &Parts, path: &str) -> bool {
-        let has_header = |(name, wanted): &(HeaderName, Wanted)| {
+        self.first_difference(request, path).is_none()
+    }
+
+    /// What keeps a request from matching: "path", "method", "host" or the name of a header.
+    pub fn first_difference(&self, request: &Parts, path: &str) -> Option<&str> {
+        let lacks_header = |(name, wanted): &&(HeaderName, Wanted)| {
             let mut values = request.headers.get_all(name).iter();
-            values.any(|value| wanted.is(value.as_bytes()))
+            !values.any(|value| wanted.is(value.as_bytes()))
         };
-        self.covers_path(path)
-            && (self.methods.as_ref()).is_none_or(|methods| methods.contains(&request.method))
-            && (self.host.as_ref()).is_none_or(|host| is_host(host, request.headers.get(HOST)))
-            && self.headers.iter().all(has_header)
+        if !self.path.covers(path) {
+            Some("path")
+        } else if (self.methods.as_ref()).is_some_and(|it| !it.contains(&request.method)) {
+            Some("method")
+        } else if (self.host.as_ref()).is_some_and(|it| !is_host(it, request.headers.get(HOST))) {
+            Some("host")
+        } else {
+            self.headers
+                .iter()
+                .find(lacks_header)
+                .map(|it| it.0.as_str())
+        }
     }
 
     /// The headers whose values come from the environment.
@@ -81,7 +119,7 @@ impl Matcher {
             .iter()
             .filter_map(|(name, wanted)| match wanted {
                 Wanted::Secret(secret) => Some((name, secret)),
-                Wanted::Plain(_) => None,
+                Wanted::Plain(_) | Wanted::MediaType(_) => None,
             })
     }
 
@@ -91,15 +129,16 @@ impl Matcher {
             let theirs = later.methods.as_ref();
             theirs.is_some_and(|theirs| theirs.iter().all(|it| ours.contains(it)))
         };
-        self.covers_path(&later.path)
+        let covers_header = |(name, ours): &(HeaderName, Wanted)| {
+            (later.headers.iter().filter(|it| it.0 == name)).any(|(_, theirs)| match theirs {
+                Wanted::MediaType(theirs) => ours.is(theirs.as_bytes()),
+                theirs => ours == theirs,
+            })
+        };
+        self.path.covers(later.path())
             && self.methods.as_ref().is_none_or(covers_methods)
             && (self.host.is_none() || self.host == later.host)
-            && self.headers.iter().all(|it| later.headers.contains(it))
-    }
-
-    fn covers_path(&self, path: &str) -> bool {
-        let rest = path.strip_prefix(&self.path);
-        self.path.is_empty() || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            && self.headers.iter().all(covers_header)
     }
 }
 
@@ -107,6 +146,7 @@ impl Wanted {
     fn is(&self, value: &[u8]) -> bool {
         match self {
             Wanted::Plain(wanted) => unquoted(value) == unquoted(wanted.as_bytes()),
+            Wanted::MediaType(wanted) => is_media_type(wanted.as_bytes(), value),
             Wanted::Secret(it) => it.is(value),
         }
     }
@@ -115,7 +155,7 @@ impl Wanted {
 impl fmt::Display for Wanted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Wanted::Plain(value) => f.write_str(value),
+            Wanted::Plain(value) | Wanted::MediaType(value) => f.write_str(value),
             Wanted::Secret(it) => write!(f, "env:{}", it.variable.as_deref().unwrap_or_default()),
         }
     }
@@ -132,30 +172,6 @@ impl fmt::Display for Matcher {
         let mut headers = self.headers.iter();
         headers.try_for_each(|(name, value)| write!(f, " [{name}: {value}]"))
     }
-}
-
-/// The path as servers commonly read it, so that another spelling does not get past a route.
-pub fn normal_path(path: &str) -> Cow<'_, str> {
-    let odd = |pair: &[u8]| {
-        matches!(
-            pair,
-            [_, b'%' | b';' | b'\\' | escape::LEAD] | b"//" | b"/."
-        )
-    };
-    if !path.as_bytes().windows(2).any(odd) {
-        return Cow::Borrowed(path);
-    }
-    let decoded = url::decoded(path);
-    let decoded = String::from_utf8_lossy(&decoded);
-    let mut segments = Vec::new();
-    for segment in decoded.split(['/', '\\']) {
-        match segment.split(';').next().unwrap_or_default() {
-            "" | "." => {}
-            ".." => drop(segments.pop()),
-            name => segments.push(name),
-        }
-    }
-    Cow::Owned(format!("/{}", segments.join("/")))
 }
 
 /// SOAP clients differ on whether to quote an action.
@@ -176,37 +192,23 @@ fn is_host(wanted: &Authority, header: Option<&HeaderValue>) -> bool {
         && (wanted_port.is_none() || wanted_port == port)
 }
 
-fn path_prefix(value: &Value) -> Result<String, String> {
-    let wanted = r#"a path prefix with no wildcard or query, such as "/reports""#;
-    value.parsed(wanted, |text| {
-        let valid = text.starts_with('/') && !text.contains(['*', '?', '#']);
-        valid.then(|| normal_path(text).trim_end_matches('/').into())
-    })
+/// Whether `sent` has the type of `wanted`, and each of its parameters.
+fn is_media_type(wanted: &[u8], sent: &[u8]) -> bool {
+    let has_parameter = |pair| {
+        let name = String::from_utf8_lossy(headers::name_of(pair));
+        match [wanted, sent].map(|it| headers::parameter(it, &name)) {
+            [Some(wanted), Some(sent)] if name.eq_ignore_ascii_case("charset") => {
+                wanted.eq_ignore_ascii_case(&sent)
+            }
+            [wanted, sent] => wanted == sent,
+        }
+    };
+    headers::name_of(wanted).eq_ignore_ascii_case(headers::name_of(sent))
+        && (headers::split_outside_quotes(wanted, b';').skip(1)).all(has_parameter)
 }
 
 fn host(value: &Value) -> Result<Authority, String> {
     value.parsed(r#"one host name, such as "api.example.com""#, |text| {
         text.parse().ok().filter(|_| !text.contains(['*', '@']))
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::normal_path;
-
-    #[test]
-    fn other_spellings_of_a_path_have_one_normal_form() {
-        for path in [
-            "/reports/7",
-            "//reports//7",
-            "/%72eports%2F7",
-            "/public/../reports/./7",
-            "/public/%2e%2e/reports/7",
-            "/public/..;/reports;v=1/7",
-            "/public\\..\\reports/7",
-            "/../../reports/7",
-        ] {
-            assert_eq!(normal_path(path), "/reports/7", "{path}");
-        }
-    }
 }

@@ -14,6 +14,7 @@ mod listen;
 mod lookalikes;
 mod matcher;
 mod partitions;
+mod path_pattern;
 mod redis;
 mod redis_url;
 #[cfg(test)]
@@ -30,6 +31,7 @@ mod storage;
 mod tls;
 mod upstream;
 mod values;
+mod waits;
 mod webhooks;
 
 use std::path::Path;
@@ -44,15 +46,15 @@ pub use batch::Batch;
 pub use callback::{
     Callback, Credential, Place, ProgressPlaces, Signature, SignatureEncoding, Total, Vendor,
 };
-pub use client::{Client, Profile, RedirectBody, RedirectBudget};
+pub use client::{Client, Following, Profile, RedirectBody, RedirectBudget, UNKNOWN_CLIENT};
 pub use default_store::StateFolder;
 pub use edits::Edits;
 pub use forwarding::{ForwardedHeader, Forwarding};
 pub use gateway::{Gateway, Pad};
 pub use limits::Limits;
 pub use listen::Listen;
-pub use matcher::normal_path;
 pub use partitions::PartitionId;
+pub use path_pattern::{ANY_SEGMENT, PathPattern, normal_path};
 pub use redis::{ConcurrencyScope, Redis};
 pub use redis_url::{RedisAddress, RedisUrl, Topology};
 pub use reload::Live;
@@ -93,7 +95,7 @@ pub struct Config {
     pub batch: Option<Batch>,
     pub webhooks: Webhooks,
     /// In order of precedence: the operator's, then the built-in ones.
-    pub clients: Vec<Profile>,
+    pub clients: Arc<[Profile]>,
     /// Settings that work, but probably not as meant.
     pub warnings: Vec<String>,
 }
@@ -148,8 +150,7 @@ impl Config {
             ("preserve", HeaderCase::Preserve),
         ];
         let log_formats = [("text", LogFormat::Text), ("json", LogFormat::Json)];
-        let mut clients: Vec<_> = top.tables("client").iter().map(Profile::read).collect();
-        clients.extend(Profile::built_in());
+        let clients: Arc<[_]> = Profile::read_all(top).into();
         let pending_path = top
             .get("pending_path", values::own_path)
             .unwrap_or("/pending".into());
@@ -164,6 +165,7 @@ impl Config {
         let masked = Arc::from_iter(secrets.map(|(name, secret)| (name.clone(), secret.clone())));
         for route in routes.iter_mut().map(Arc::make_mut) {
             (route.forwarding, route.edits.masked) = (forwarding.clone(), Arc::clone(&masked));
+            route.clients = clients.clone();
         }
         let mut config = Config {
             listen: Listen::read(top).unwrap_or(Listen::DEFAULT),
@@ -199,6 +201,14 @@ impl Config {
                          applies only to what does not have to wait there";
             top.warn("header_case", cause);
         }
+        if config.observes() && config.admin.is_none() {
+            let cause = "what mode \"observe\" finds is read from the admin listener, which is off; \
+                         give --admin-listen ADDR, or set `listen` in [admin]";
+            top.warn("mode", cause);
+        }
+        config
+            .forwarding
+            .check_request_id_header(&config.routes, top);
         if let (Some(admin), Listen::Tcp(public)) = (&config.admin, &config.listen) {
             admin.check_port_differs(*public, top);
         }
@@ -221,6 +231,10 @@ impl Config {
             route,
             is_ambiguous,
         })
+    }
+
+    pub fn observes(&self) -> bool {
+        self.routes.iter().any(|it| it.mode == Mode::Observe)
     }
 
     /// The route to use for a stored job whose own route is no longer in the config.

@@ -12,7 +12,8 @@ use super::matcher::Matcher;
 use super::partitions::PartitionId;
 use super::source::Section;
 use super::{
-    Callback, Edits, Forwarding, Gateway, Pad, PublicPrefix, Retry, Upstream, Vendor, values,
+    Callback, Edits, Forwarding, Gateway, Pad, Profile, PublicPrefix, Retry, Upstream, Vendor,
+    values,
 };
 use crate::job::{RouteId, RouteLimits, Work};
 use crate::message::url;
@@ -63,6 +64,8 @@ pub struct Route {
     pub sharing_rules: [u8; 32],
     /// The top-level forwarding settings, which decide a caller's address and site.
     pub forwarding: Arc<Forwarding>,
+    /// The top-level client profiles, which name a request's client in history.
+    pub clients: Arc<[Profile]>,
     pub idempotency: bool,
     pub cache_ttl: Duration,
     /// `cache_ttl` holds even for a response that says it is stale sooner.
@@ -79,6 +82,8 @@ pub enum Mode {
     Async,
     Block,
     Pass,
+    /// Like `Pass`, and notes what `Redirect` would have done.
+    Observe,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,17 +99,22 @@ pub enum IdentityPart {
     Address,
 }
 
-const MODES: [(&str, Mode); 4] = [
+const MODES: [(&str, Mode); 5] = [
     ("redirect", Mode::Redirect),
     ("async", Mode::Async),
     ("block", Mode::Block),
     ("pass", Mode::Pass),
+    ("observe", Mode::Observe),
 ];
 pub(super) const NEEDS_TENANT: &str =
     r#"`tenant_max_queue` needs `tenant`, such as "header:X-Tenant""#;
 const HOP_URLS: [(&str, HopUrl); 2] = [("pending", HopUrl::Pending), ("same", HopUrl::Same)];
 
 impl Mode {
+    pub fn has_jobs(self) -> bool {
+        !matches!(self, Mode::Pass | Mode::Observe)
+    }
+
     pub fn name(self) -> &'static str {
         let named = MODES.iter().find(|(_, mode)| *mode == self);
         named.map_or("", |(name, _)| name)
@@ -146,10 +156,9 @@ impl Route {
         let route = Route::read(top, "batch".into(), matcher, Some(unused.clone()))?;
         Some(Route {
             is_batch: true,
-            mode: if route.mode == Mode::Pass {
-                Mode::Block
-            } else {
-                route.mode
+            mode: match route.mode.has_jobs() {
+                true => route.mode,
+                false => Mode::Block,
             },
             timeout: values::LONGEST_TIME,
             coalesce_methods: Vec::new(),
@@ -232,6 +241,7 @@ impl Route {
                 .unwrap_or(vec![Method::GET, Method::HEAD]),
             sharing_rules: sharing_rules(identity.as_deref(), &ignore_query),
             forwarding: Arc::default(),
+            clients: Arc::default(),
             identity,
             ignore_query,
             idempotency: flag("idempotency", false),
@@ -272,7 +282,7 @@ impl Route {
         if !section.has("tenant") {
             fault_if_set_on_route(section, "tenant_max_queue", NEEDS_TENANT);
         }
-        if self.mode == Mode::Pass {
+        if !self.mode.has_jobs() {
             for (key, is_set) in [
                 ("idempotency", self.idempotency),
                 ("retry", self.retry.is_some()),
@@ -281,9 +291,24 @@ impl Route {
                 ("cache_ttl", !self.cache_ttl.is_zero()),
             ] {
                 if is_set {
-                    fault_if_set_on_route(section, key, &needs_jobs(key));
+                    self.report_need_for_jobs(section, key);
                 }
             }
+        }
+    }
+
+    /// For a key that is set although the route has no jobs. A dry run may have the keys that it will need.
+    pub(super) fn report_need_for_jobs(&self, section: &Section, key: &str) {
+        match self.mode {
+            Mode::Observe if key == "pad" => {}
+            Mode::Observe => section.warn(
+                key,
+                format!(
+                    "`{key}` does nothing while route `{}` has mode \"observe\"",
+                    self.name
+                ),
+            ),
+            _ => fault_if_set_on_route(section, key, &needs_jobs(key, self.mode)),
         }
     }
 }
@@ -296,8 +321,9 @@ fn fault_if_set_on_route(section: &Section, key: &str, cause: &str) {
     }
 }
 
-pub(super) fn needs_jobs(key: &str) -> String {
-    format!("`{key}` cannot work with mode \"pass\", which has no jobs; use \"block\"")
+pub(super) fn needs_jobs(key: &str, mode: Mode) -> String {
+    let mode = mode.name();
+    format!("`{key}` cannot work with mode \"{mode}\", which has no jobs; use \"block\"")
 }
 
 fn sharing_rules(identity: Option<&[IdentityPart]>, ignore_query: &[String]) -> [u8; 32] {

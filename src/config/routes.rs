@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::matcher::Matcher;
 use super::route::{NEEDS_TENANT, needs_jobs};
 use super::source::Section;
-use super::{Callback, Mode, Route, Upstream, values};
+use super::{Callback, Route, Upstream, values};
 
 pub(super) const NEEDS_PERSIST: &str = "`persist = false` cannot work with Redis, which every job \
     passes through and which may write it to disk";
@@ -20,10 +20,10 @@ pub(super) fn read_all(
         if is_store_shared && !route.persist {
             section.fault("persist", NEEDS_PERSIST);
         }
-        if route.mode == Mode::Pass && route.upstream.has_limits() {
-            let (name, upstream) = (&route.name, &route.upstream);
+        if !route.mode.has_jobs() && route.upstream.has_limits() {
+            let (name, mode, upstream) = (&route.name, route.mode.name(), &route.upstream);
             let cause = format!(
-                "route `{name}` has mode \"pass\" and so no queue: the `rate` and `server_concurrency` of \
+                "route `{name}` has mode \"{mode}\" and so no queue: the `rate` and `server_concurrency` of \
                  [upstreams.{upstream}] do not apply to it"
             );
             section.warn("mode", cause);
@@ -63,11 +63,11 @@ pub(super) fn read_all(
         let upstream = Upstream::read(&section, &named);
         if let Some(route) = Route::read(&section, name, matcher, upstream) {
             check(&section, &route);
-            if route.mode == Mode::Pass && callback.is_some() {
-                section.fault("callback", needs_jobs("callback"));
+            if !route.mode.has_jobs() && callback.is_some() {
+                section.fault("callback", needs_jobs("callback", route.mode));
             }
-            if route.mode == Mode::Pass && concurrency.is_some() {
-                section.fault("concurrency", needs_jobs("concurrency"));
+            if !route.mode.has_jobs() && concurrency.is_some() {
+                route.report_need_for_jobs(&section, "concurrency");
             }
             if route.retry.is_some() && callback.is_some() && section.has_own("retry") {
                 let cause = "`retry` cannot work with a callback, whose request is sent only once";

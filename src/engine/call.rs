@@ -13,9 +13,12 @@ use super::fetch::{Fetched, fetch};
 use super::timer::Timer;
 use super::{Engine, retry};
 use crate::clock::Moment;
-use crate::job::{Deliverable, Failure, FailureKind, Setback};
+use crate::job::{Deliverable, Failure, FailureKind, Request as _, Setback};
 use crate::message::{Body, Response, ResponseHead};
 use crate::store::{self, Slot};
+
+/// A socket takes a response of this size without waiting for its client to read.
+const ONE_WRITE: u64 = 64 << 10;
 
 type Fetching = Pin<Box<dyn Future<Output = Result<Fetched, Failure>> + Send>>;
 
@@ -60,7 +63,12 @@ impl Call {
             }
         });
         self.stage = Stage::Fetched(fetched.await?);
-        if !matches!(self.stage, Stage::Fetched(Ok(Fetched::Whole(..)))) {
+        let Stage::Fetched(Ok(Fetched::Whole(head, body))) = &self.stage else {
+            return None;
+        };
+        // History must hear of a 5xx, and of a write whose answer does not all reach its client.
+        let may_be_cut_short = body.len() > ONE_WRITE && self.slot.request.claim().is_write;
+        if head.status.as_u16() >= 500 || may_be_cut_short {
             return None;
         }
         let permit = self.slot.finish_alone(visit).await?;

@@ -13,14 +13,16 @@ use tokio::time::Instant;
 use super::stream::{Joined, client_body};
 use super::{Engine, WriteInFlight, redirect, retry};
 use crate::clock::Moment;
-use crate::config::{Callback, Route};
+use crate::config::Callback;
 use crate::job::{self, Failure, FailureKind, Offer, RETURN_GRACE, ServerId, StreamReason, Tokens};
 use crate::message::place::{PlaceFault, Readable};
 use crate::message::{
     self, Body, Decoded, IN_MEMORY_LIMIT, Kept, PREPAID_BODY, Priority, Request, Response,
     ResponseHead, Spool, headers, place, tell_tokens,
 };
+use crate::store::history::Entry;
 use crate::store::{AttemptWatcher, RunningJob};
+use crate::traces::Span;
 use crate::upstream::{Download, Reuse, SamePath, Target};
 
 /// Of a response that calls for a retry, how much is kept in case the store cannot queue the job again.
@@ -60,6 +62,7 @@ struct Transfer<'a> {
     first_byte_by: Option<Instant>,
     /// The request was sent after shutdown began.
     is_late: bool,
+    began: Moment,
 }
 
 pub async fn fetch(
@@ -74,24 +77,28 @@ pub async fn fetch(
         engine.upstreams.target(&request.route, server)?,
         Moment::now(),
     );
-    let failure = match exchange(&engine, &job, &request, tokens, &target, retries, began).await {
+    let mut span = None;
+    let call = (&target, retries, began);
+    let failure = match exchange(&engine, &job, &request, tokens, call, &mut span).await {
         Err(failure) => failure,
         fetched => return fetched,
     };
+    span.into_iter()
+        .for_each(|mut it| it.fail(failure.kind.code()));
     match Box::pin(engine.upstreams.note_failure(&target, &failure, began)).await {
         true => Ok(Fetched::ServerFailed(failure)),
         false => Err(failure),
     }
 }
 
+/// Begins `span` if traces are sent.
 async fn exchange(
     engine: &Arc<Engine>,
     job: &RunningJob,
     request: &Arc<Request>,
     tokens: Option<Arc<Tokens>>,
-    target: &Target,
-    retries: u8,
-    began: Moment,
+    (target, retries, began): (&Target, u8, Moment),
+    span: &mut Option<Box<Span>>,
 ) -> Result<Fetched, Failure> {
     let (route, is_late) = (&request.route, engine.is_draining());
     let mut told = None;
@@ -101,6 +108,12 @@ async fn exchange(
     let sent = told.as_ref().map_or(&request.head, |it| &it.head);
     let unmasked = route.edits.unmasked(sent);
     let sent = unmasked.as_deref().unwrap_or(sent);
+    let traced = engine.traces.as_ref().map(|traces| {
+        let (call, head) = traces.call(route, sent);
+        span.insert(call.into()).set_job(job.number());
+        Box::new(head)
+    });
+    let sent = traced.as_deref().unwrap_or(sent);
     let body = || match told.as_ref().and_then(|it| it.body.clone()) {
         Some(edited) => Body::Whole(edited),
         None => request.body.read(),
@@ -121,7 +134,10 @@ async fn exchange(
         response if response.0.extensions.get::<SamePath>().is_none() => response,
         response => Box::pin(redirect::follow(engine, job, target, sent, body, response)).await?,
     };
-    drop((told, unmasked));
+    drop((told, unmasked, traced));
+    if let Some(span) = span {
+        span.set_status(head.status.as_u16());
+    }
     if let Some(delay) = retry::delay(request, retries, head.status.as_u16(), Some(&head.fields)) {
         // This leaves the connection fit for another call.
         let body = rest.take_small(LARGEST_RETRIED.min(route.max_response_body));
@@ -149,7 +165,7 @@ async fn exchange(
     };
     Ok(match &route.callback {
         Some(callback) if head.status.is_success() => {
-            Box::pin(read_acknowledgement(engine, route, callback, head, body)).await
+            Box::pin(read_acknowledgement(engine, request, callback, head, body)).await
         }
         _ => Fetched::Whole(head, body),
     })
@@ -186,6 +202,7 @@ async fn transfer(
         excess: Bytes::new(),
         rest: Some(rest),
         is_late,
+        began,
     };
     if transfer.run(offering, expected).await? == Destination::Client {
         return Ok(None);
@@ -196,11 +213,12 @@ async fn transfer(
 /// Some upstreams say 200, and then in the body that they will do nothing.
 async fn read_acknowledgement(
     engine: &Engine,
-    route: &Route,
+    request: &Request,
     callback: &Callback,
     head: ResponseHead,
     body: Kept,
 ) -> Fetched {
+    let route = &request.route;
     let Some(reject_if) = &callback.reject_if else {
         return Fetched::Acknowledged;
     };
@@ -222,6 +240,7 @@ async fn read_acknowledgement(
         Ok(None) | Err(PlaceFault::Malformed(_)) => Fetched::Acknowledged,
         Err(fault) => {
             tracing::warn!(
+                request_id = request.head.id_text(),
                 route = route.name,
                 cause = fault.to_string(),
                 "an acknowledgement could not be searched for `reject_if`, so its callback is awaited"
@@ -305,7 +324,12 @@ impl Transfer<'_> {
         let (claim, engine) = (job::Request::claim(self.request), self.engine.clone());
         let (first_byte_by, is_late) = (self.first_byte_by, self.is_late);
         let (own_response, own_rest) = (response.clone(), rest.clone());
-        let (route, target) = (self.request.route.clone(), self.request.head.target.clone());
+        let (job, started) = (self.job.clone(), engine.store.now() - self.began.elapsed());
+        let entry = Entry {
+            status: Some(self.head.status.as_u16()),
+            delivered: Some(false),
+            ..Entry::unfinished(job.number(), self.request, started, Some(started))
+        };
         let take = move |slot| {
             let write = claim
                 .is_write
@@ -318,8 +342,9 @@ impl Transfer<'_> {
             );
             own_response.set_live_body(client_body(
                 body.beginning_by(first_byte_by),
-                route,
-                target,
+                engine,
+                job,
+                entry,
             ));
         };
         let offer = self.job.offer_stream(claim, reason, response, take).await;

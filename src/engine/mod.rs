@@ -3,6 +3,7 @@
 mod admit;
 mod call;
 mod fetch;
+mod log_limit;
 mod redirect;
 mod report;
 mod retry;
@@ -18,17 +19,22 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
-pub use stream::{WriteInFlight, client_body};
+pub use report::{BROKEN_OFF, UNDELIVERED};
+pub use stream::WriteInFlight;
 
-use crate::config::{Config, Route};
-use crate::job::{Claim, Failure, FailureKind, Phase, ServerSet, Setback};
-use crate::message::{Body, Budget, Fields, Head, Kept, Request};
+use crate::config::{Config, Mode, Route};
+use crate::job::{Claim, Failure, FailureKind, Incident, JobNumber, Phase, ServerSet, Setback};
+use crate::message::{Body, Budget, Chain, Fields, Head, Kept, Request};
 use crate::metrics::Metrics;
+use crate::observe::Observations;
+use crate::store::history::Entry;
 use crate::store::{Observer, Report, RunningJob, Slot, Store};
+use crate::traces::Traces;
 use crate::upstream::{
     Handshakes, Receivers, Reservation, Response, Reuse, SendError, ServerHealth, Upstreams,
 };
 use call::Call;
+use log_limit::LogLimit;
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -37,6 +43,10 @@ pub struct Engine {
     pub metrics: Metrics,
     pub store: Store,
     pub receivers: Receivers,
+    pub observations: Observations,
+    /// `None` unless traces are sent.
+    pub traces: Option<Traces>,
+    log_limit: LogLimit,
     upstreams: Upstreams,
     batches: OnceLock<Weak<dyn Batches>>,
     /// The runtime of each thread. They take turns at the calls that begin in no client's task.
@@ -61,8 +71,11 @@ impl Engine {
         let observer = Box::new(move |down| own_store.set_servers_down(down));
         let engine = Arc::new(Engine {
             budget: budget.clone(),
+            observations: Observations::new(store.now()),
             store,
             receivers: Receivers::default(),
+            traces: Traces::from_env(),
+            log_limit: LogLimit::default(),
             upstreams: Upstreams::new(metrics.irregular_responses.clone(), observer),
             metrics,
             batches: OnceLock::new(),
@@ -85,6 +98,9 @@ impl Engine {
         self.receivers.configure(&config.webhooks);
         for route in &config.routes {
             self.metrics.add_route(&route.name);
+            if route.mode == Mode::Observe {
+                self.metrics.add_observed(&route.name);
+            }
             if route.callback.is_some() {
                 self.metrics.add_callbacks(&route.name);
             }
@@ -151,6 +167,7 @@ async fn tidy(engine: Weak<Engine>) {
     while let Some(engine) = engine.upgrade() {
         engine.upstreams.tidy();
         engine.receivers.tidy();
+        engine.log_limit.refill();
         drop(engine);
         tokio::time::sleep(TIDY_INTERVAL).await;
     }
@@ -165,10 +182,18 @@ impl Observer for Engine {
 
     fn ended(&self, report: &Report) {
         self.upstreams.release(&report.request.head);
-        report::job_ended(&self.metrics, report);
+        self.report_end(report);
     }
 
     fn requeued(&self, request: &Request, setback: Setback) {
-        report::job_requeued(&self.metrics, request, setback);
+        self.report_requeue(request, setback);
+    }
+
+    fn undelivered(&self, entry: &Entry) {
+        self.log_incident(entry, Incident::UndeliveredWrite, UNDELIVERED, None);
+    }
+
+    fn expired_undelivered(&self, job: JobNumber, chain: &Chain) {
+        self.report_expiry(job, chain);
     }
 }

@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::Engine;
-use crate::config::Route;
-use crate::job::{Claim, Failure, FailureKind};
+use super::{BROKEN_OFF, Engine};
+use crate::job::{Claim, Failure, FailureKind, Incident};
 use crate::message::{Body, BoxError};
+use crate::store::RunningJob;
+use crate::store::history::Entry;
 use crate::upstream::Download;
 
 /// What was received before a client came, then the rest. `G` is dropped with it.
@@ -34,22 +34,24 @@ pub struct WriteInFlight {
     is_late: bool,
 }
 
-/// A body for a client, which logs the cause if it breaks off. The client sees only an abort, and no
-/// job's line will tell of it.
-pub fn client_body<B>(body: B, route: Arc<Route>, target: Box<str>) -> Body
-where
-    B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-{
-    Body::stream(body.map_err(move |error| {
-        let error = error.into();
-        tracing::warn!(
-            route = route.name,
-            path = &*route.path_to_show(&target),
-            cause = error.to_string(),
-            "a response was broken off"
-        );
-        error
-    }))
+/// A job's stream for its client, which reports it if the stream breaks off. The client sees only an abort,
+/// and the job has already ended.
+pub fn client_body<G: Unpin + Send + 'static>(
+    body: Joined<G>,
+    engine: Arc<Engine>,
+    job: RunningJob,
+    entry: Entry,
+) -> Body {
+    Body::watched(body, move |sent| {
+        if sent.error.is_some() {
+            let entry = Entry {
+                response_bytes: Some(sent.bytes),
+                ..entry.with_end(Some(FailureKind::Broken), engine.store.now())
+            };
+            engine.log_incident(&entry, Incident::Failure, BROKEN_OFF, sent.error.as_deref());
+            job.add_failure(entry);
+        }
+    })
 }
 
 impl<G> Joined<G> {

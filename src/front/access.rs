@@ -1,24 +1,24 @@
 //! The access log: one line for each request, once its response has gone or its client has.
 
 use std::net::{IpAddr, Ipv6Addr};
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use bytes::Bytes;
 use http::header::USER_AGENT;
+use http::request::Parts;
 use http::{Method, Request, Version};
-use hyper::body::{Frame, SizeHint};
 
 use super::problem;
-use super::reply::{Outgoing, Pending, Reply, map_outgoing};
+use super::reply::Outgoing;
 use crate::config::Config;
-use crate::message::{Body, BoxError, Caller, url};
+use crate::message::{Body, Caller, Chain, RequestId, url};
 
 const LONGEST_TEXT: usize = 512;
 
 /// One line of the log, which is written when this value is dropped.
 pub struct Line {
+    own_id: RequestId,
+    chain_id: ChainId,
     client: Option<IpAddr>,
     method: Method,
     path: Box<str>,
@@ -30,10 +30,26 @@ pub struct Line {
     bytes: u64,
 }
 
-struct Counted(Body, Box<Line>);
+/// The id of the request that began the chain, once a hop has found its ticket.
+#[derive(Clone, Default)]
+struct ChainId(Arc<OnceLock<RequestId>>);
+
+/// Has the line of a request for one of `chain`'s URLs show that chain's id.
+pub fn note_chain(request: &Parts, chain: &Chain) {
+    if let (Some(ChainId(shown)), Some(id)) = (request.extensions.get(), &chain.request_id) {
+        shown.get_or_init(|| id.clone());
+    }
+}
 
 impl Line {
-    pub fn begin<B>(request: &Request<B>, peer: Option<IpAddr>, config: &Config) -> Box<Line> {
+    pub fn begin<B>(
+        request: &mut Request<B>,
+        own_id: RequestId,
+        peer: Option<IpAddr>,
+        config: &Config,
+    ) -> Box<Line> {
+        let chain_id = ChainId::default();
+        request.extensions_mut().insert(chain_id.clone());
         let shown = |text: &str| {
             let text = url::for_log(text);
             text[..text.floor_char_boundary(LONGEST_TEXT)].into()
@@ -41,6 +57,8 @@ impl Line {
         let caller = Caller::of(peer, request.headers(), &config.forwarding);
         let user_agent = request.headers().get(USER_AGENT);
         Box::new(Line {
+            own_id,
+            chain_id,
             client: (caller.has_address()).then(|| Ipv6Addr::from(caller.address).to_canonical()),
             method: request.method().clone(),
             path: shown(request.uri().path()),
@@ -53,21 +71,27 @@ impl Line {
         })
     }
 
-    pub fn follow(self: Box<Self>, reply: Pending<Reply>) -> Pending<Reply> {
-        map_outgoing(reply, |outgoing| self.attach(outgoing))
-    }
-
-    fn attach(mut self: Box<Self>, mut outgoing: Outgoing) -> Outgoing {
+    pub fn attach(mut self: Box<Self>, mut outgoing: Outgoing) -> Outgoing {
         let response = outgoing.response;
         self.status = Some(response.status().as_u16());
         self.code = response.extensions().get::<problem::Code>().map(|it| it.0);
-        outgoing.response = response.map(|body| Body::stream(Counted(body, self)));
+        outgoing.response = response.map(|body| Body::watched(body, |sent| self.end(sent.bytes)));
         outgoing
+    }
+
+    fn end(mut self, bytes: u64) {
+        self.bytes = bytes;
     }
 }
 
 impl Drop for Line {
     fn drop(&mut self) {
+        let request_id = self.chain_id.0.get().unwrap_or(&self.own_id).to_string();
+        // A gateway gives each hop an id of its own, by which its log can be matched with this one.
+        let hop_id = match &self.own_id {
+            RequestId::Given(id) if **id != request_id => Some(&**id),
+            _ => None,
+        };
         tracing::info!(
             target: "access",
             client = self.client.map(tracing::field::display),
@@ -79,30 +103,9 @@ impl Drop for Line {
             bytes = self.bytes,
             duration_ms = self.arrived.elapsed().as_millis() as u64,
             user_agent = self.user_agent.as_deref(),
+            request_id,
+            hop_request_id = hop_id,
             "access"
         );
-    }
-}
-
-impl hyper::body::Body for Counted {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let frame = ready!(Pin::new(&mut self.0).poll_frame(cx));
-        let data = frame.iter().flatten().filter_map(Frame::data_ref);
-        self.1.bytes += data.map(|it| it.len() as u64).sum::<u64>();
-        Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.0.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.0.size_hint()
     }
 }

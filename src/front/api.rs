@@ -14,7 +14,8 @@ use super::prefer::Prefer;
 use super::problem::Problem;
 use super::reply::{Pending, Reply, redirect};
 use super::request_body::after_discarding_body;
-use super::{browser, events, forwarding_headers, page, reload, status};
+use super::tag::Tag;
+use super::{access, browser, events, forwarding_headers, page, reload, status};
 use crate::job::{Id, JobState};
 use crate::message::{Body, Inbound, url};
 use crate::store::Status;
@@ -55,8 +56,10 @@ pub fn serve(
             }
             Err(problem) => return problem.response(&cors).into(),
         };
+        access::note_chain(&head, &now.chain);
+        let tag = Tag::of_chain(&now.chain, &front.config.load()).in_json();
         let (urls, wait) = (front.urls(&now.chain, id), prefer.wait_on(&now.chain.route));
-        match action {
+        let reply: Reply = match action {
             Action::View => {
                 let viewed = Box::pin(view(&front, &head, &now, urls)).await;
                 viewed
@@ -79,7 +82,11 @@ pub fn serve(
                     false => respond(&front, id, cancelled, &cors).into(),
                 }
             }
-        }
+        };
+        reply.map(move |mut outgoing| {
+            tag.apply(&mut outgoing);
+            outgoing
+        })
     })
 }
 

@@ -14,7 +14,7 @@ use super::problem::Problem;
 use super::reply::redirect;
 use super::request_body::read_body;
 use super::returning::Returning;
-use super::{outage, page, reload, send_back};
+use super::{access, outage, page, reload, send_back};
 use crate::config::{PublicPrefix, Route, normal_path};
 use crate::job::{Fingerprint, Id};
 use crate::message::{Body, BodyDigest, Inbound, Priority, headers, url};
@@ -92,6 +92,7 @@ impl Hop {
                 Ok(None) => return self.without_ticket(body),
                 Err(response) => return Ok(HopAction::Respond(response)),
             };
+        access::note_chain(head, &chain);
         let wait = (link == Wait::Result).then(|| Prefer::of(&head.headers).wait_on(&chain.route));
         let header = |name: &str| head.headers.get(name).map(HeaderValue::as_bytes);
         let mut hold = Hold::new(front.clone(), visit, chain, self.cors.clone(), self.arrived);

@@ -106,6 +106,9 @@ fn guess_chain(hop: &Hop, config: &Config) -> Chain {
         browser: None,
         is_query_erased: false,
         has_range: false,
+        request_id: None,
+        error_format: Default::default(),
+        trace_parent: None,
     }
 }
 

@@ -9,12 +9,12 @@ use hyper::body::Body as _;
 
 use super::context::Front;
 use super::cors::{self, Cors};
+use super::passed::Passed;
 use super::problem::Problem;
 use super::reply::{Outgoing, Reply};
 use super::routing::Routed;
 use super::tunnel::Tunnel;
-use crate::config::{Mode, Route};
-use crate::engine::client_body;
+use crate::config::Route;
 use crate::job::FailureKind;
 use crate::message::{Body, escape, headers};
 use crate::store::Store;
@@ -25,6 +25,8 @@ pub struct PassThrough {
     protocol: Option<HeaderValue>,
     handshakes: Option<Handshakes>,
     is_preflight: bool,
+    /// The request would be passed in any mode.
+    is_always_passed: bool,
 }
 
 impl PassThrough {
@@ -35,19 +37,15 @@ impl PassThrough {
         head: &Parts,
         login: Option<(Login, &Handshakes)>,
     ) -> Option<PassThrough> {
-        let pass_through = PassThrough {
+        let is_paused = || store.is_paused(&route.name);
+        let is_always_passed =
+            why_always_passed(route, head, login.map(|it| it.0), is_paused).is_some();
+        ((is_always_passed || !route.mode.has_jobs()) && !route.is_batch).then(|| PassThrough {
             protocol: requested_protocol(head),
             handshakes: login.map(|(_, handshakes)| handshakes.clone()),
             is_preflight: cors::is_preflight(head),
-        };
-        let is_passed = route.mode == Mode::Pass
-            || pass_through.protocol.is_some()
-            // Its challenge is of use only at this URL, and on this connection.
-            || matches!(login, Some((Login::Opening, _)))
-            || pass_through.is_preflight
-            || head.uri.path() == "*"
-            || (accepts_only_events(&head.headers) && !needs_job(store, route, head));
-        (is_passed && !route.is_batch).then_some(pass_through)
+            is_always_passed,
+        })
     }
 
     pub async fn send(self, front: Arc<Front>, request: Routed, cors: Cors) -> Reply {
@@ -71,31 +69,39 @@ impl PassThrough {
             true => Some(front.engine.begin_write(claim).await),
             false => None,
         };
+        let mut passed = Passed::new(&front, route, head, request.arrived, self.is_always_passed);
+        let traced = (front.engine.traces.as_ref()).map(|it| it.call(route, &passed.head));
+        let (mut span, traced) = traced.map(|it| (Box::new(it.0), Box::new(it.1))).unzip();
+        let head = traced.as_deref().unwrap_or(&passed.head);
         let sent = front
             .engine
-            .pass(route, &head, body.unwrap_or_default(), reuse);
-        let failure = match sent.await {
+            .pass(route, head, body.unwrap_or_default(), reuse)
+            .await;
+        if let (Some(span), Ok((response, _))) = (&mut span, &sent) {
+            span.set_status(response.status.as_u16());
+        }
+        let failure = match sent {
             Ok(response) if response.0.status == StatusCode::SWITCHING_PROTOCOLS => {
+                passed.answered(&response.0);
                 match self.switch(response).await {
-                    Some(outgoing) => return Reply::Now(outgoing),
+                    Some(outgoing) => return Reply::Now(passed.ended_with(outgoing)),
                     None => FailureKind::Broken.because("it switched protocols unasked"),
                 }
             }
             Ok((mut response, mut body)) => {
+                drop(span);
+                passed.answered(&response);
                 if self.is_preflight {
                     response.edit(|headers| cors.extend_preflight(headers));
                 }
-                let (method, status) = (&head.method, response.status.as_u16());
-                tracing::debug!(route = route.name, %method, path = &*head.path_for_log(), status, "passed");
                 if let Some(splice) = body.offer_splice() {
                     response.extensions.insert(splice);
                 }
                 // The rest of the client's upload will not be read.
-                let closes = body.is_early() && status >= 300;
-                let (route, target) = (route.clone(), head.target);
+                let closes = body.is_early() && response.status.as_u16() >= 300;
                 let body = match write {
-                    Some(write) => client_body(write.until_end_of(body).await, route, target),
-                    None => client_body(body, route, target),
+                    Some(write) => passed.relay(write.until_end_of(body).await),
+                    None => passed.relay(body),
                 };
                 let mut outgoing = Outgoing::relayed(response, body);
                 if closes {
@@ -104,18 +110,14 @@ impl PassThrough {
                 }
                 return Reply::Now(outgoing);
             }
-            Err(SendError::Upload(fault)) => return Problem::from(fault).response(&cors).into(),
+            Err(SendError::Upload(fault)) => {
+                return Reply::Now(passed.ended_with(Problem::from(fault).response(&cors).into()));
+            }
             Err(SendError::Upstream(failure)) => failure,
         };
-        tracing::warn!(
-            route = route.name,
-            method = %head.method,
-            path = &*head.path_for_log(),
-            code = %failure.kind.code(),
-            cause = failure.cause.as_deref(),
-            "passed request failed"
-        );
         let (kind, is_write) = (failure.kind, claim.is_write);
+        span.into_iter().for_each(|mut it| it.fail(kind.code()));
+        passed.failed(failure);
         Problem::Failed { kind, is_write }.response(&cors).into()
     }
 
@@ -125,6 +127,29 @@ impl PassThrough {
         (outgoing.headers_mut()).insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
         outgoing.tunnel = Some(Box::new(Tunnel(rest.upgraded().await?)));
         Some(outgoing)
+    }
+}
+
+/// What the request is, if that keeps it from being a job whatever its route's mode.
+pub fn why_always_passed(
+    route: &Route,
+    head: &Parts,
+    login: Option<Login>,
+    is_paused: impl FnOnce() -> bool,
+) -> Option<&'static str> {
+    if requested_protocol(head).is_some() {
+        Some("it asks for another protocol")
+    } else if login == Some(Login::Opening) {
+        // Its challenge is of use only at this URL, and on this connection.
+        Some("it begins a login of its connection")
+    } else if cors::is_preflight(head) {
+        Some("it is a CORS preflight")
+    } else if head.uri.path() == "*" {
+        Some("it is for the whole server")
+    } else if accepts_only_events(&head.headers) && !needs_job(route, head) && !is_paused() {
+        Some("it accepts only an event stream")
+    } else {
+        None
     }
 }
 
@@ -145,10 +170,9 @@ fn requested_protocol(head: &Parts) -> Option<HeaderValue> {
     is_upgrade.then(|| protocol.clone())
 }
 
-fn needs_job(store: &Store, route: &Route, head: &Parts) -> bool {
+fn needs_job(route: &Route, head: &Parts) -> bool {
     route.concurrency.is_some()
         || route.upstream.has_limits()
-        || store.is_paused(&route.name)
         || route.callback.is_some()
         || (route.idempotency && head.headers.contains_key("idempotency-key"))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::config::Route;
-use crate::message::headers;
+use crate::message::{Fields, headers};
 
 const PREFER: HeaderName = HeaderName::from_static("prefer");
 
@@ -22,6 +22,10 @@ impl Prefer {
             is_async: named("respond-async").is_some(),
             wait: named("wait").map(|it| seconds(it).unwrap_or_default()),
         }
+    }
+
+    pub fn is_async_in(request: &Fields) -> bool {
+        headers::has_member(request.all("prefer"), "respond-async")
     }
 
     /// Reads and removes longhold's preferences, and leaves any others for the upstream.

@@ -4,14 +4,15 @@ use std::fmt::Display;
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Response, StatusCode};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::cors::Cors;
-use crate::job::{FailureKind, Id, Refusal};
+use crate::job::{FailureKind, Id, Refusal, status_of_code};
 use crate::message::coding::{CodingFault, KNOWN_CODINGS};
 use crate::message::{Body, KeyFault, NoRoom, UploadFault};
 use crate::store::Down;
 
+pub const JSON: &str = "application/problem+json";
 const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 /// The SDKs of OpenAI and other vendors obey this. Without it they retry a 409 and any 5xx.
 pub const X_SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
@@ -68,7 +69,7 @@ pub enum Problem {
     Forbidden(&'static str),
     UnknownJob,
     UnknownRoute,
-    /// A route in `pass` mode cannot be paused.
+    /// A route with no jobs cannot be paused.
     NoQueue,
     HistoryUnreadable(String),
     TooManyParts(usize),
@@ -116,6 +117,10 @@ pub enum Problem {
 #[derive(Clone, Copy)]
 pub struct Code(pub &'static str);
 
+/// An error's document, so that it can be written again with its request's id, and as XML.
+#[derive(Clone)]
+pub struct Members(pub Value);
+
 pub fn needs_tls() -> Response<Body> {
     Problem::BadRequest("This port speaks TLS: use https://.").response(&Cors::default())
 }
@@ -136,13 +141,18 @@ pub fn document(
     body: &impl Display,
     cors: &Cors,
 ) -> Response<Body> {
-    let mut response = Response::new(format!("{body}\n").into());
+    let mut response = Response::default();
     *response.status_mut() = status;
+    set_document(&mut response, kind, body);
     let fields = response.headers_mut();
-    fields.insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
     fields.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     cors.allow_listed(fields);
     response
+}
+
+pub fn set_document(response: &mut Response<Body>, kind: &'static str, body: &impl Display) {
+    *response.body_mut() = format!("{body}\n").into();
+    (response.headers_mut()).insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
 }
 
 impl Problem {
@@ -164,7 +174,7 @@ impl Problem {
             body["upstream_status"] = status.as_u16().into();
             body["location"] = location.as_deref().into();
         }
-        let mut response = document(status, "application/problem+json", &body, cors);
+        let mut response = document(status, JSON, &body, cors);
         let fields = response.headers_mut();
         self.describe_in(fields);
         if matches!(
@@ -198,6 +208,7 @@ impl Problem {
         };
         fields.extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response.extensions_mut().insert(Code(code));
+        response.extensions_mut().insert(Members(body));
         response
     }
 
@@ -269,23 +280,24 @@ impl Problem {
             Self::UnrepeatableRedirect { .. } => (502, "upstream_failed", OURS),
             Self::StillRunning { .. } => (504, "still_running", OURS),
             Self::Failed { kind, .. } => {
-                let (status, proxy_error) = match kind {
-                    FailureKind::Untrackable => (400, CLIENT),
-                    FailureKind::Cancelled | FailureKind::Abandoned => (410, OURS),
-                    FailureKind::Unreachable => (502, "destination_unavailable"),
-                    FailureKind::Broken => (502, "http_response_incomplete"),
-                    FailureKind::TooLarge => (502, "http_response_body_size"),
-                    FailureKind::Evicted
-                    | FailureKind::Interrupted
-                    | FailureKind::RouteGone
-                    | FailureKind::Lost => (502, OURS),
-                    FailureKind::QueueTimeout => (503, "connection_limit_reached"),
-                    FailureKind::Overloaded | FailureKind::StoreDown => (503, OURS),
-                    FailureKind::TimedOut => (504, "http_response_timeout"),
+                let proxy_error = match kind {
+                    FailureKind::Untrackable => CLIENT,
+                    FailureKind::Unreachable => "destination_unavailable",
+                    FailureKind::Broken => "http_response_incomplete",
+                    FailureKind::TooLarge => "http_response_body_size",
+                    FailureKind::QueueTimeout => "connection_limit_reached",
+                    FailureKind::TimedOut => "http_response_timeout",
+                    _ => OURS,
                 };
+                let status = status_of_code(kind.code()).expect("every failure has a status");
                 (status, kind.code(), proxy_error)
             }
         }
+    }
+
+    /// Whether a request that is refused with this would have been served at a better time.
+    pub fn is_overload(&self) -> bool {
+        matches!(self.classify().0, 429 | 503)
     }
 
     pub fn code(&self) -> &'static str {
@@ -338,7 +350,9 @@ impl Problem {
             Self::UnknownRoute => {
                 "No route has this name. A route with no `name` is named after its path."
             }
-            Self::NoQueue => r#"This route has mode "pass", and so no queue that could be paused."#,
+            Self::NoQueue => {
+                r#"This route has mode "pass" or "observe", and so no queue that could be paused."#
+            }
             Self::HistoryUnreadable(cause) => return format!("The jobs cannot be read: {cause}."),
             Self::AlreadyEnded => "The job has already ended, so there is nothing to cancel.",
             Self::NotWritten => "The store is down, so this is not yet safe. Send it again.",

@@ -29,6 +29,8 @@ pub struct Outgoing {
     pub receipt: Option<Receipt>,
     /// Takes over the connection after this response.
     pub tunnel: Option<Box<Tunnel>>,
+    /// It has its request's id.
+    pub(super) is_tagged: bool,
 }
 
 /// Marks a response that has no length, and yet ends with its job.
@@ -63,15 +65,22 @@ impl Outgoing {
     }
 }
 
-/// Applies `change` to a reply's response, whether that comes at once or after a hold.
+impl Reply {
+    /// Applies `change` to the response, whether that comes at once or after a hold.
+    pub fn map(self, change: impl FnOnce(Outgoing) -> Outgoing + Send + 'static) -> Reply {
+        match self {
+            Reply::Now(outgoing) => Reply::Now(change(outgoing)),
+            Reply::Held(answer) => Reply::Held(Box::pin(answer.map(change))),
+        }
+    }
+}
+
+/// [`Reply::map`] for a reply that is still to come.
 pub fn map_outgoing(
     reply: Pending<Reply>,
     change: impl FnOnce(Outgoing) -> Outgoing + Send + 'static,
 ) -> Pending<Reply> {
-    Box::pin(reply.map(|reply| match reply {
-        Reply::Now(outgoing) => Reply::Now(change(outgoing)),
-        Reply::Held(answer) => Reply::Held(Box::pin(answer.map(change))),
-    }))
+    Box::pin(reply.map(|reply| reply.map(change)))
 }
 
 pub fn redirect(status: StatusCode, location: String, cors: &Cors) -> Response<Body> {
@@ -97,6 +106,7 @@ impl From<Response<Body>> for Outgoing {
             fields: None,
             receipt: None,
             tunnel: None,
+            is_tagged: false,
         }
     }
 }

@@ -73,11 +73,13 @@ impl Routing {
     }
 }
 
+/// `refuse` is given the request that there is no room for.
 pub fn build_request(
     budget: &Budget,
     routing: Routing,
     mut head: Head,
     (body, known_digest): (Kept, Fingerprint),
+    refuse: impl FnOnce(&Arrival) -> Problem,
 ) -> Result<Arc<Request>, Problem> {
     routing.route.edits.mask(&mut head.fields);
     let arrival = Arrival {
@@ -91,7 +93,9 @@ pub fn build_request(
         Join::Read { .. } if !routing.may_join => Join::Never,
         join => join,
     };
-    let charge = budget.admit(arrival.cost()).ok_or(Problem::NoRoom)?;
+    let charge = budget
+        .admit(arrival.cost())
+        .ok_or_else(|| refuse(&arrival))?;
     Ok(arrival.into_request(
         Claim {
             join,

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use futures_util::FutureExt;
@@ -26,9 +26,10 @@ use super::reply::{Outgoing, Pending, Reply, map_outgoing};
 use super::request_body::after_discarding_body;
 use super::returning::ClientKey;
 use super::routing::{Routed, Routing};
-use super::{access, api, browser, forward, hooks, pass, submit, webhook};
+use super::tag::Tag;
+use super::{access, api, browser, forward, hooks, pass, spans, submit, webhook};
 use crate::config::{Config, normal_path};
-use crate::message::{Body, Caller, Inbound, headers, references};
+use crate::message::{Body, Caller, Inbound, RequestId, headers, references};
 use crate::upstream::{Handshakes, Login};
 
 #[derive(Clone)]
@@ -52,6 +53,7 @@ impl Session {
         &mut self,
         config: &Arc<Config>,
         request: Request<Incoming>,
+        request_id: RequestId,
         cors: &Cors,
     ) -> Result<Pending<Reply>, Problem> {
         let (front, arrived) = (&self.front, Instant::now());
@@ -81,14 +83,14 @@ impl Session {
                         cors: cors.clone(),
                         arrived,
                     };
-                    return Ok(self.follow(hop, body));
+                    return Ok(self.follow(hop, body, request_id));
                 }
             }
         }
-        self.forward(config, &mut head, body, cors, arrived)
+        self.forward(config, &mut head, body, request_id, cors, arrived)
     }
 
-    fn follow(&mut self, mut hop: Hop, body: Inbound) -> Pending<Reply> {
+    fn follow(&mut self, mut hop: Hop, body: Inbound, request_id: RequestId) -> Pending<Reply> {
         let session = hop.may_be_new().then(|| {
             // The copy must share the handshakes, since a login's next message comes to this session.
             self.handshakes.get_or_insert_default();
@@ -117,8 +119,14 @@ impl Session {
                         references::resolve(outgoing.headers_mut(), &prefix, &target);
                         outgoing
                     };
-                    let reply =
-                        session.forward(&config, &mut hop.head, body, &hop.cors, hop.arrived);
+                    let reply = session.forward(
+                        &config,
+                        &mut hop.head,
+                        body,
+                        request_id,
+                        &hop.cors,
+                        hop.arrived,
+                    );
                     reply.map(|reply| map_outgoing(reply, fix_references))
                 }
                 (Ok(HopAction::NewRequest(..)), None) => Err(Problem::JobLost),
@@ -137,6 +145,7 @@ impl Session {
         config: &Arc<Config>,
         head: &mut Parts,
         body: Inbound,
+        request_id: RequestId,
         cors: &Cors,
         arrived: Instant,
     ) -> Result<Pending<Reply>, Problem> {
@@ -171,6 +180,10 @@ impl Session {
         let prefer = takes_prefer.then(|| Prefer::take(&mut head.headers));
         let version = head.version;
         let mut head = forward::rewrite(head, &self.peer, config);
+        head.request_id = Some(request_id);
+        let traces = front.engine.traces.as_ref();
+        let root_span =
+            traces.and_then(|it| it.begin_unless_traced(route, &mut head).map(Box::new));
         let reservation =
             (login.filter(|_| pass_through.is_none() && !route.is_batch)).map(|(_, handshakes)| {
                 front
@@ -187,7 +200,7 @@ impl Session {
             version,
             arrived,
         };
-        Ok(match pass_through {
+        let reply: Pending<Reply> = match pass_through {
             Some(pass_through) => Box::pin(pass_through.send(front.clone(), routed, cors.clone())),
             None => match (
                 submit::submit(front.clone(), config, routed, cors)?,
@@ -200,6 +213,10 @@ impl Session {
                     }
                 })),
             },
+        };
+        Ok(match root_span {
+            Some(span) => map_outgoing(reply, |outgoing| spans::until_sent(*span, outgoing)),
+            None => reply,
         })
     }
 }
@@ -209,13 +226,25 @@ fn at_once(response: Response<Body>) -> Pending<Reply> {
 }
 
 /// Failures are responses, so the future never fails.
-pub struct Replying(Pending<Reply>);
+pub struct Replying {
+    reply: Pending<Reply>,
+    /// For a response that comes at once. One that is held has the tag of its chain.
+    tag: Tag,
+    line: Option<Box<access::Line>>,
+}
 
 impl Future for Replying {
     type Output = Result<Reply, Infallible>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.as_mut().poll(cx).map(Ok)
+        let mut reply = ready!(self.reply.as_mut().poll(cx));
+        if let Reply::Now(outgoing) = &mut reply {
+            self.tag.apply(outgoing);
+        }
+        Poll::Ready(Ok(match self.line.take() {
+            Some(line) => reply.map(|outgoing| line.attach(outgoing)),
+            None => reply,
+        }))
     }
 }
 
@@ -228,18 +257,17 @@ impl tower::Service<Request<Incoming>> for Session {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request<Incoming>) -> Replying {
+    fn call(&mut self, mut request: Request<Incoming>) -> Replying {
         let config = self.front.config.load();
-        let line =
-            (config.access_log).then(|| access::Line::begin(&request, self.peer.address, &config));
+        let tag = Tag::of(request.headers(), &config);
+        let id = || tag.request_id.clone();
+        let line = (config.access_log)
+            .then(|| access::Line::begin(&mut request, id(), self.peer.address, &config));
         let cors = Cors::of(request.headers(), &config);
         let refuse = |problem: Problem| at_once(problem.response(&cors));
         let reply = self
-            .dispatch(&config, request, &cors)
+            .dispatch(&config, request, id(), &cors)
             .unwrap_or_else(refuse);
-        Replying(match line {
-            Some(line) => line.follow(reply),
-            None => reply,
-        })
+        Replying { reply, tag, line }
     }
 }

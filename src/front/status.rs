@@ -12,12 +12,11 @@ use serde_json::{Value, json};
 use super::cors::Cors;
 use super::links::Urls;
 use super::problem::{self, Problem};
-use crate::job::{self, JobState, Progress, QueueReason, Time};
+use crate::job::{self, JobState, LARGEST_IN_STATUS, Progress, QueueReason, Time};
 use crate::message::{self, Body, Decoded, embed};
 use crate::store::{Stage, Status};
 
 const PREFERENCE_APPLIED: HeaderName = HeaderName::from_static("preference-applied");
-const LARGEST_BODY: u64 = 64 << 10;
 const LONGEST_RETRY_AFTER: u64 = 15;
 
 #[derive(Serialize)]
@@ -150,15 +149,15 @@ fn progress(progress: &Progress) -> Value {
 fn summary(response: &Arc<message::Response>, with_body: bool) -> ResponseSummary {
     let small = response
         .kept_body()
-        .filter(|it| with_body && it.len() <= LARGEST_BODY);
+        .filter(|it| with_body && it.len() <= LARGEST_IN_STATUS);
     let content_type = response.fields.get("content-type");
     ResponseSummary {
         status: response.status.as_u16(),
         content_type: content_type.map(|it| String::from_utf8_lossy(it).into()),
         size: job::Response::len(response),
         body: small.and_then(|it| {
-            let coded = it.slice(0, LARGEST_BODY).ok()?;
-            let content = Decoded::small(&response.fields, coded, LARGEST_BODY)?;
+            let coded = it.slice(0, LARGEST_IN_STATUS).ok()?;
+            let content = Decoded::small(&response.fields, coded, LARGEST_IN_STATUS)?;
             embed(response.fields.content_type(), &content)
         }),
     }

@@ -15,12 +15,13 @@ use super::forwarding_headers::is_https;
 use super::problem::Problem;
 use super::reply::{Outgoing, Pending, Reply};
 use super::request_body::{examine, read_body};
-use super::routing::{Routed, Routing, build_request};
+use super::routing::{Routed, Routing};
 use crate::config::{Config, Mode};
 use crate::job::{Fingerprint, JobState, Refusal};
 use crate::message::{Chain, Head, Kept, Priority, Request, Upload};
 use crate::metrics::HangUpGuard;
 use crate::store::{AdmitOptions, Promise};
+use crate::traces::{self, Subject};
 
 /// How long a call runs in its client's task before the request counts as held.
 const QUICK: Duration = Duration::from_millis(100);
@@ -56,7 +57,7 @@ pub fn submit(
     let accept_after =
         (prefer.is_async || route.mode == Mode::Async).then(|| prefer.wait_on(route));
     if (accept_after.is_some() || webhook.is_some()) && front.engine.store.is_down_for(route) {
-        return Err(Problem::Refused(Refusal::StoreDown));
+        return Err(front.refuse(route, &head, Refusal::StoreDown.into()));
     }
     let submission = Submission {
         front,
@@ -69,8 +70,9 @@ pub fn submit(
     };
     // A request with no body has a future of its own, which keeps the quick path's small.
     if upload.is_end_stream() && !route.is_batch {
-        let budget = &submission.front.engine.budget;
-        let request = build_request(budget, routing, head, Default::default())?;
+        let request = submission
+            .front
+            .build_request(routing, head, Default::default())?;
         return Ok(Box::pin(submission.reply(request)));
     }
     let batch_config = route.is_batch.then(|| config.clone());
@@ -78,7 +80,8 @@ pub fn submit(
         let request = {
             let front = &submission.front;
             let body = receive(front, batch_config, &mut routing, &mut head, &mut upload).await;
-            match body.and_then(|body| build_request(&front.engine.budget, routing, head, body)) {
+            let body = body.map_err(|problem| front.refuse(&routing.route, &head, problem));
+            match body.and_then(|body| front.build_request(routing, head, body)) {
                 Ok(request) => request,
                 Err(problem) => return problem.response(&submission.cors).into(),
             }
@@ -116,11 +119,15 @@ impl Submission {
             Ok(admitted) => admitted,
             Err(refusal) => {
                 hang_up.disarm();
-                return Problem::from(refusal).response(&self.cors).into();
+                return self
+                    .front
+                    .refuse(route, head, refusal.into())
+                    .response(&self.cors)
+                    .into();
             }
         };
         engine.metrics.admitted.inc();
-        tracing::debug!(route = route.name, method = %head.method, path = &*head.path_for_log(), "request admitted");
+        tracing::debug!(request_id = head.id_text(), route = route.name, method = %head.method, path = &*head.path_for_log(), "request admitted");
 
         let limits = [route.max_wait, route.gateway.longest_hold()]
             .into_iter()
@@ -133,9 +140,17 @@ impl Submission {
             hang_up.disarm();
             let (status, took) = (response.0.status.as_u16(), Some(self.arrived.elapsed()));
             (engine.metrics).job_ended(&route.name, JobState::Completed, Duration::ZERO, took);
-            tracing::debug!(route = route.name, method = %head.method, path = &*head.path_for_log(), status, "answered at once");
-            let (head, body) = response.into_inner();
-            return Reply::Now(Outgoing::relayed(head, body));
+            tracing::debug!(request_id = head.id_text(), route = route.name, method = %head.method, path = &*head.path_for_log(), status, "answered at once");
+            if let Some(traces) = &engine.traces {
+                let arrived = engine.store.time_of(self.arrived);
+                traces.wait("queue", &Subject::of_head(route, head), None, [arrived; 2]);
+            }
+            let (response, body) = response.into_inner();
+            return Reply::Now((self.front).trace_direct(
+                route,
+                head,
+                Outgoing::relayed(response, body),
+            ));
         }
         drop(call);
         let (chain, cookie) = begun.unwrap_or_else(begin_chain);
@@ -166,6 +181,9 @@ fn begin_chain(
         &config.clients,
         front.engine.store.time_of(arrived),
     );
+    if front.engine.traces.is_some() {
+        chain.trace_parent = traces::parent_of(&request.head.fields);
+    }
     front.sent_back.limit_redirects(request, &mut chain);
     let cookie = chain.is_navigation.then(|| {
         let secret = browser.get_or_insert_with(|| Secret::new().into());

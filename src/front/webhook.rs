@@ -86,6 +86,7 @@ async fn make_attempt(front: &Front, attempt: &WebhookAttempt) {
         return;
     };
     let (route, body) = (status.chain.route.clone(), body(front, id, &status, ended));
+    let request_id = status.chain.request_id.as_ref().map(ToString::to_string);
     drop(status);
     let sent = match turn.zip(target) {
         Some((Ok(turn), (url, _))) => {
@@ -114,6 +115,7 @@ async fn make_attempt(front: &Front, attempt: &WebhookAttempt) {
             attempt = attempt.failures + 1,
             retry_ms = retry_after.map(|it| it.as_millis() as u64),
             cause,
+            request_id,
             "a webhook failed"
         );
     }

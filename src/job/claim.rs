@@ -135,6 +135,8 @@ pub trait Request: Clone + 'static {
     fn tenant(&self) -> Option<Tenant>;
     /// The kind of client that began a chain.
     fn family(chain: &Self::Chain) -> &Arc<str>;
+    /// The name that it has in logs.
+    fn request_id(&self) -> Option<String>;
     /// New, random names for its job, if the upstream is to be told any.
     fn mint_tokens(&self) -> Option<Tokens>;
     /// Equal only for requests that the upstream cannot tell apart.

@@ -83,6 +83,23 @@ impl FailureKind {
     }
 }
 
+/// The status of the error with this code, if a job can end with that or a request be refused with it.
+pub fn status_of_code(code: &str) -> Option<u16> {
+    Some(match code {
+        "bad_request" => 400,
+        "cancelled" => 410,
+        "tenant_queue_full" => 429,
+        "upstream_unreachable"
+        | "upstream_failed"
+        | "response_too_large"
+        | "job_lost"
+        | "interrupted" => 502,
+        "queue_full" | "queue_timeout" | "overloaded" | "store_unavailable" => 503,
+        "upstream_timeout" => 504,
+        _ => return None,
+    })
+}
+
 impl From<FailureKind> for Failure {
     fn from(kind: FailureKind) -> Failure {
         Failure { kind, cause: None }

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 // The numbers are packed, so that an `Option` or an enum of one takes 9 bytes and not 16.
 
 /// What operators call a job. Later jobs have higher numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[repr(Rust, packed)]
 pub struct JobNumber(pub u64);
 

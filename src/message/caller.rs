@@ -101,6 +101,7 @@ mod tests {
         let forwarding = Forwarding {
             trusted_proxies: vec!["10.0.0.0/8".parse().unwrap()],
             header,
+            ..Forwarding::default()
         };
         Caller::of(
             peer.parse().ok(),

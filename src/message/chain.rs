@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::Method;
 
-use super::{Request, headers, random};
+use super::{ErrorFormat, Head, Request, RequestId, headers, random};
 use crate::config::{Client, Mode, Profile, RedirectBudget, Route};
 use crate::job::{Fingerprint, Id, Time};
 
@@ -24,23 +24,18 @@ pub struct Chain {
     pub is_query_erased: bool,
     /// The request had a `Range`, which its client repeats on each hop.
     pub has_range: bool,
+    /// A store of format 1 has none.
+    pub request_id: Option<RequestId>,
+    pub error_format: ErrorFormat,
+    /// The request's `traceparent`, if traces are sent.
+    pub trace_parent: Option<Box<str>>,
 }
 
 impl Chain {
     pub fn of(request: &Request, clients: &[Profile], began: Time) -> Chain {
         let head = &request.head;
-        let user_agent = head.fields.get("user-agent").unwrap_or_default();
-        let is_navigation = Chain::is_navigation(user_agent, head.fields.all("accept"));
-        let Client {
-            family,
-            mut redirect_budget,
-            ..
-        } = Client::of(
-            clients,
-            |name| head.fields.get(name),
-            &head.method,
-            is_navigation,
-        );
+        let (client, is_navigation) = Chain::client_of(head, clients);
+        let mut redirect_budget = client.redirect_budget;
         if request.route.mode == Mode::Block {
             redirect_budget.max_redirects = Some(0);
         }
@@ -52,14 +47,30 @@ impl Chain {
             method: head.method.clone(),
             target: head.target.clone(),
             began,
-            family,
+            family: client.family,
             redirect_budget,
             is_navigation,
             body: has_digest.then_some(digest),
             browser: None,
             is_query_erased: false,
             has_range: head.fields.get("range").is_some(),
+            request_id: head.request_id.clone(),
+            error_format: ErrorFormat::of(head.fields.iter()),
+            trace_parent: None,
         }
+    }
+
+    /// A request's client, and whether that is a browser which loads a page.
+    pub fn client_of(head: &Head, clients: &[Profile]) -> (Client, bool) {
+        let user_agent = head.fields.get("user-agent").unwrap_or_default();
+        let is_navigation = Chain::is_navigation(user_agent, head.fields.all("accept"));
+        let client = Client::of(
+            clients,
+            |it| head.fields.get(it),
+            &head.method,
+            is_navigation,
+        );
+        (client, is_navigation)
     }
 
     pub fn new_id(&self) -> Id {

@@ -47,7 +47,17 @@ impl Fields {
 
     /// Makes this the only value of `name`.
     pub fn set(&mut self, name: &str, value: &[u8]) {
-        if self.all(name).ne([value]) {
+        if self.get(name).is_none() {
+            let mut packer = Packer {
+                packed: std::mem::take(&mut self.0),
+                last: 0,
+            };
+            packer
+                .packed
+                .reserve_exact(LENGTHS + name.len() + value.len());
+            packer.push(name.as_bytes(), value);
+            *self = packer.finish();
+        } else if self.all(name).ne([value]) {
             let others = self.iter().filter(|(own, _)| *own != name.as_bytes());
             *self = others.chain([(name.as_bytes(), value)]).collect();
         }

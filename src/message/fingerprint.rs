@@ -113,8 +113,12 @@ impl Arrival {
         if is_by_forwarded {
             self.add_forwarded(&mut digest);
         }
+        let request_id = self.route.forwarding.request_id_header.as_str().as_bytes();
         self.add_headers(&mut digest, |name| {
-            !noise::is_noise(name) && !is_replaced_by_address(name) && counts(name)
+            !noise::is_noise(name)
+                && name != request_id
+                && !is_replaced_by_address(name)
+                && counts(name)
         });
         noise::telling_members(&self.head.fields).for_each(|it| digest.add_field(it));
         digest

@@ -11,7 +11,7 @@ use super::budget::{Budget, Charge};
 use super::fields::Fields;
 use super::response::PREPAID_HEAD;
 use super::spool::PREPAID_BODY;
-use super::{Caller, Chain, Kept, RangeRequest, Response, Spelling, StoredCopy, url};
+use super::{Caller, Chain, Kept, RangeRequest, RequestId, Response, Spelling, StoredCopy, url};
 use crate::config::{Route, normal_path};
 use crate::job::{self, Claim, Fingerprint, Join, Medium, RouteLimits, Sharing, Tenant, Tokens};
 
@@ -26,6 +26,8 @@ pub struct Head {
     pub target: Box<str>,
     pub fields: Fields,
     pub spelling: Option<Spelling>,
+    /// The upstream gets this in place of the client's own header. A store of format 1 has none.
+    pub request_id: Option<RequestId>,
 }
 
 /// A request that has been read whole, and is not yet counted against the limits.
@@ -52,12 +54,18 @@ pub fn deposit(target: &str) -> u64 {
 }
 
 impl Head {
-    pub fn new(method: Method, target: Box<str>, fields: Fields) -> Head {
+    pub fn new(
+        method: Method,
+        target: Box<str>,
+        fields: Fields,
+        request_id: Option<RequestId>,
+    ) -> Head {
         Head {
             method,
             target,
             fields,
             spelling: None,
+            request_id,
         }
     }
 
@@ -73,7 +81,12 @@ impl Head {
             target: target.map_or("/", |it| it.as_str()).into(),
             fields,
             spelling: request.extensions.get().cloned(),
+            request_id: None,
         }
+    }
+
+    pub fn id_text(&self) -> Option<String> {
+        self.request_id.as_ref().map(RequestId::to_string)
     }
 
     /// With no query and no id.
@@ -94,7 +107,8 @@ impl Head {
 
     fn size(&self) -> u64 {
         let spelling = self.spelling.as_ref().map_or(0, Spelling::size);
-        self.target.len() as u64 + self.fields.size() + spelling
+        let id = self.request_id.as_ref().map_or(0, RequestId::size);
+        self.target.len() as u64 + self.fields.size() + spelling + id
     }
 }
 
@@ -184,6 +198,10 @@ impl job::Request for Arc<Request> {
 
     fn family(chain: &Arc<Chain>) -> &Arc<str> {
         &chain.family
+    }
+
+    fn request_id(&self) -> Option<String> {
+        self.head.id_text()
     }
 
     fn mint_tokens(&self) -> Option<Tokens> {

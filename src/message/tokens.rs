@@ -58,7 +58,10 @@ pub async fn tell_tokens(
 ) -> Result<Box<Told>, Failure> {
     let mut head = request.head.to_parts();
     let body = write_tokens(budget, request, tokens, &mut head).await?;
-    let head = Head::of(&head);
+    let head = Head {
+        request_id: request.head.request_id.clone(),
+        ..Head::of(&head)
+    };
     Ok(Box::new(Told { head, body }))
 }
 

@@ -8,8 +8,8 @@ use super::step::{Backend, IfDown};
 use super::writes::WriteNotes;
 use super::{Answer, Down, Ledger, Outcome, Started, StatusWatcher, Store, Visit, waiters};
 use crate::job::{
-    self, Attempt, Claim, Failure, FailureKind, Id, Interruption, Offer, Permit, Progress,
-    ServerId, Setback, StreamReason, Tokens, Topic, WaiterId,
+    self, Attempt, Claim, Failure, FailureKind, Id, Interruption, JobNumber, Offer, Permit,
+    Progress, ServerId, Setback, StreamReason, Tokens, Topic, WaiterId,
 };
 use crate::message::{Message, Request, Response};
 
@@ -274,6 +274,10 @@ impl Drop for Slot {
 }
 
 impl RunningJob {
+    pub fn number(&self) -> JobNumber {
+        self.attempt.job
+    }
+
     /// Ends the job with `response`, which has no body yet, if its only client is here. `take` is then
     /// given the job's slot, and must give `response` its body.
     pub async fn offer_stream(

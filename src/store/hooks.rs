@@ -8,7 +8,7 @@ use futures_util::stream::FuturesUnordered;
 use super::{Down, Ledger, Store};
 use crate::config::Route;
 use crate::job::{self, Claim, JobNumber, Name, Progress, RouteId, Token};
-use crate::message::{Message, Response};
+use crate::message::{Message, RequestId, Response};
 
 pub struct Callee {
     /// `None` once the job has ended.
@@ -17,6 +17,7 @@ pub struct Callee {
     /// The job has no vendor, whose callbacks would count only with its secret.
     pub takes_own_callback: bool,
     pub job: JobNumber,
+    pub request_id: Option<RequestId>,
     claim: Option<Claim>,
     token: Name,
 }
@@ -32,6 +33,10 @@ impl Store {
             match found {
                 Ok(Some(callee)) => {
                     return Ok(Some(Callee {
+                        request_id: match (&callee.request, &callee.chain) {
+                            (Some(request), _) => request.head.request_id.clone(),
+                            (None, chain) => chain.as_ref().and_then(|it| it.request_id.clone()),
+                        },
                         claim: callee.request.as_ref().map(job::Request::claim),
                         route: callee.request.map(|it| it.route.clone()),
                         route_id: match callee.chain {

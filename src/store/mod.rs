@@ -10,8 +10,10 @@ mod clock;
 mod dispatch;
 pub mod history;
 mod hooks;
+mod incidents;
 mod look;
 mod memory;
+mod receipt;
 pub mod redis;
 pub mod sqlite;
 mod step;
@@ -27,18 +29,20 @@ use std::task::Waker;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 pub use admit::AdmitOptions;
 pub use attempt::{AttemptWatcher, RunningJob, Slot};
 pub use clock::Clock;
 pub use hooks::Callee;
+pub use receipt::Receipt;
 pub use survey::Census;
 pub use tickets::StatusWatcher;
-pub use visit::{Promise, Receipt, Visit};
+pub use visit::{Promise, Visit};
 
 use crate::config::{Config, StoreKind};
-use crate::job::{self, Failure, Id, Medium, Phase, Role, ServerSet, Setback, Time};
-use crate::message::{Budget, Reclaim, Request, Response};
+use crate::job::{self, Failure, Id, JobNumber, Medium, Phase, Role, ServerSet, Setback, Time};
+use crate::message::{Budget, Chain, Reclaim, Request, Response};
 use dispatch::UpstreamView;
 use memory::MemoryStore;
 use redis::RedisStore;
@@ -68,6 +72,10 @@ pub trait Observer: Send + Sync {
     fn start(self: Arc<Self>, slot: Slot);
     fn ended(&self, report: &Report);
     fn requeued(&self, request: &Request, setback: Setback);
+    /// A write's client has left without its answer, and has no id to come back with.
+    fn undelivered(&self, entry: &history::Entry);
+    /// A write's id has expired, and no client has had its answer.
+    fn expired_undelivered(&self, job: JobNumber, chain: &Chain);
 }
 
 /// A handle, which is cheap to clone.
@@ -83,6 +91,8 @@ struct Inner {
     clock: Clock,
     waiters: Mutex<Waiters>,
     webhooks: DueWebhooks,
+    /// One for each entry that may wait to be added to the history in Redis.
+    incident_places: Arc<Semaphore>,
     phase: tokio::sync::watch::Sender<Phase>,
     observer: OnceLock<Weak<dyn Observer>>,
 }
@@ -104,6 +114,7 @@ impl Store {
             clock,
             waiters: Mutex::default(),
             webhooks: DueWebhooks::new(),
+            incident_places: Semaphore::new(incidents::MOST_WAITING).into(),
             phase: Default::default(),
             observer: OnceLock::new(),
         });
@@ -169,6 +180,11 @@ impl Store {
         if let Some(redis) = &self.0.redis {
             redis.resign().await;
         }
+    }
+
+    /// There is none once the process is exiting.
+    fn observer(&self) -> Option<Arc<dyn Observer>> {
+        self.0.observer.get()?.upgrade()
     }
 
     /// Has every waiting task look again.

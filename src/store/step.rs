@@ -126,7 +126,7 @@ impl Store {
         }
     }
 
-    pub(super) fn now(&self) -> Time {
+    pub fn now(&self) -> Time {
         self.time_of(Instant::now())
     }
 
@@ -146,12 +146,13 @@ impl Store {
     /// Does the rest of what a step has left to do. No lock may be held.
     pub(super) fn act_on(&self, backend: Backend, effects: Effects, wakers: Vec<Waker>) {
         wakers.into_iter().for_each(Waker::wake);
+        self.note_incidents(backend, &effects);
         (effects.webhooks_due.into_iter()).for_each(|it| self.0.webhooks.push(it));
         if effects.started.is_empty() && effects.ended.is_empty() && effects.requeued.is_empty() {
             return;
         }
         // There is no observer once the process is exiting, and nothing may be sent then.
-        if let Some(observer) = self.0.observer.get().and_then(|it| it.upgrade()) {
+        if let Some(observer) = self.observer() {
             let news = effects.ended.iter().filter(|it| !it.is_repeated);
             news.for_each(|it| observer.ended(it));
             (effects.requeued.iter()).for_each(|(request, why)| observer.requeued(request, *why));

@@ -10,10 +10,10 @@ use tokio::time::timeout;
 
 use super::look::{Look, Looking};
 use super::step::{Backend, IfDown, Step};
-use super::{Answer, Down, Ledger, Stage, Status, Store, waiters};
+use super::{Answer, Down, Ledger, Receipt, Stage, Status, Store, waiters};
 use crate::job::{
-    self, Clearance, Delivery, Failure, FailureKind, HandOver, Id, JobNumber, Phase, TicketKey,
-    Time, Topic, WaiterId,
+    self, Clearance, Failure, FailureKind, HandOver, Id, JobNumber, Phase, TicketKey, Time, Topic,
+    WaiterId,
 };
 use crate::message::{Chain, Message, Response};
 
@@ -62,13 +62,6 @@ pub enum Promise {
     Refused,
     /// The same, but a later process may run the job too.
     InDoubt,
-}
-
-/// Tells the store that a result's last byte was written.
-pub struct Receipt {
-    store: Store,
-    backend: Backend,
-    delivery: Delivery,
 }
 
 impl Store {
@@ -416,16 +409,16 @@ impl Visit {
 
     /// `None` if nothing depends on whether the answer arrives whole.
     pub fn receipt(&self, answer: &Answer, chain: &Chain) -> Option<Receipt> {
-        let delivery = answer.receipt?;
         let sets_cookie = (answer.outcome.as_deref()).is_ok_and(job::Response::sets_cookie);
         // Only the memory store evicts, and for a plain read nothing else is worth a step.
         let is_plain_read = chain.keeps_method() && !chain.is_navigation && !sets_cookie;
-        let is_needed = !is_plain_read || delivery.downloader.is_some();
-        (self.backend == Backend::Memory || is_needed).then(|| Receipt {
-            store: self.store.clone(),
-            backend: self.backend,
-            delivery,
-        })
+        let delivery = answer.receipt.filter(|it| {
+            self.backend == Backend::Memory
+                || !is_plain_read
+                || it.downloader.is_some()
+                || it.is_awaited
+        });
+        Receipt::new(&self.store, self.backend, delivery, answer)
     }
 
     async fn load(&self, unread: &Arc<Response>) -> Result<(), Failure> {
@@ -524,18 +517,12 @@ impl State {
 
 impl Drop for Visit {
     fn drop(&mut self) {
+        if let Some(Look::Answered(answer)) = self.seen() {
+            drop(Receipt::new(&self.store, self.backend, None, answer));
+        }
         self.leave(false);
         if let Some(redis) = self.store.redis_for(self.backend) {
             redis.in_hand().end_visit(self.ticket);
         }
-    }
-}
-
-impl Receipt {
-    pub fn confirm(self) {
-        let delivery = self.delivery;
-        (self.store).post(self.backend, move |ledger, now| {
-            ledger.delivered(delivery, now);
-        });
     }
 }

@@ -327,6 +327,7 @@ impl Upstreams {
             self.irregular_responses.inc();
             tracing::debug!(
                 route = route.name,
+                request_id = request.id_text(),
                 cause,
                 "a response breaks HTTP's rules, so its connection is not reused"
             );

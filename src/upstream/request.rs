@@ -31,7 +31,7 @@ pub enum SendFault {
 impl Sending {
     pub fn new(target: &Target, head: &Head, body: Body) -> Sending {
         let len = body.size_hint().exact();
-        let mut framing = Vec::with_capacity(head.target.len() + head.fields.size() as usize + 96);
+        let mut framing = Vec::with_capacity(head.target.len() + head.fields.size() as usize + 144);
         write_head(&mut framing, target, head, len);
         Sending {
             framing,
@@ -122,6 +122,9 @@ pub fn write_head(out: &mut Vec<u8>, target: &Target, head: &Head, len: Option<u
     ));
     out.extend_from_slice(b" HTTP/1.1\r\n");
     let (mut has_host, mut has_length) = (false, false);
+    let id_header = route.forwarding.request_id_header.as_str().as_bytes();
+    let request_id =
+        (head.request_id.as_ref()).filter(|_| !edits.is_some_and(|it| it.drops(id_header)));
     for (name, mut value) in head.fields.iter() {
         match name {
             _ if edits.is_some_and(|it| it.drops(name)) => continue,
@@ -132,10 +135,14 @@ pub fn write_head(out: &mut Vec<u8>, target: &Target, head: &Head, len: Option<u
                 continue;
             }
             b"transfer-encoding" => continue,
+            _ if name == id_header && request_id.is_some() => continue,
             _ if name == login::RESERVATION.as_bytes() => continue,
             _ => {}
         }
         headers::write_line(out, name, value);
+    }
+    if let Some(id) = request_id {
+        id.with_text(|it| headers::write_line(out, id_header, it.as_bytes()));
     }
     // The response to a TRACE is its request, which would show these values to the client.
     for (name, value) in route

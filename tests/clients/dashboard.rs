@@ -200,3 +200,43 @@ fn it_shows_a_webhook_that_failed() {
     tab.see("#webhook_failures:text-is('2')");
     tab.see("#webhooks_given_up:text-is('1')");
 }
+
+#[test]
+#[ignore = "needs Chromium: run scripts/install-test-tools"]
+fn it_shows_the_dry_run_and_finds_a_job_by_each_filter() {
+    let rig = guarded("[[route]]\npath = '/users'\nmode = 'observe'");
+    rig.forwarded(get("/users/7/export").with("User-Agent", "python-httpx/0.29"));
+    let id = "<b>complaint</b>";
+    let lost = post("/pay/7", "")
+        .with("User-Agent", "curl/8")
+        .with("X-Request-Id", id);
+    rig.uncollected(lost, reply(500, ""));
+    rig.finished(get("/report"), reply(200, ""));
+
+    let mut tab = log_in(&rig);
+    let endpoint = tab.see("#endpoints tr:only-child");
+    let expected = ["GET /users/*/export\thttpx\tfollows redirects only if told to\t1\t"];
+    assert_mentions(endpoint["text"].as_str().unwrap(), &expected);
+    tab.run(json!(["press", "#suggestion summary"]));
+    tab.see("#suggested-config:has-text('path = \"/users/*/export\"')");
+
+    let only_the_lost = format!("#jobs tr:only-child:has-text('{id}'):has(.failed:text-is('no'))");
+    for (name, text) in [
+        ("request_id", id),
+        ("path", "/*/7"),
+        ("status", "5xx"),
+        ("client_name", "curl"),
+    ] {
+        tab.see("#jobs tr:nth-child(2)");
+        let field = format!("[name={name}]");
+        tab.run(json!(["enter", field, text]));
+        tab.see(&only_the_lost);
+        tab.run(json!(["enter", field, ""]));
+    }
+    tab.see("#jobs tr:nth-child(2)");
+    tab.run(json!(["choose", "[name=delivered]", "false"]));
+    tab.see(&only_the_lost);
+    assert_eq!(tab.run(json!(["record"]))["faults"], json!([]));
+    tab.run(json!(["enter", "[name=status]", "bad"]));
+    tab.see("#filter-fault:has-text('expected a status')");
+}

@@ -109,9 +109,25 @@ fn an_sdk_does_not_repeat_a_write_that_is_still_running() {
     for_each_sdk(|sdk| {
         let upstream = Upstream::start();
         let proxy = Proxy::start(&upstream, &format!("{SHORT_HOLD}\nmax_wait = '200ms'"));
-        assert_eq!(sdk.call(&proxy.url()).finish(), "failed: 504");
+        let expected = match sdk.name {
+            "zeep" => "fault: soap:Server still_running The request is still running",
+            _ => "failed: 504",
+        };
+        let printed = sdk.call(&proxy.url()).finish();
+        assert!(printed.starts_with(expected), "{printed}");
         assert_one_call(&upstream);
     });
+}
+
+#[test]
+#[ignore = "needs the SDKs: run scripts/install-test-tools"]
+fn zeep_reads_a_timeout_on_a_hop_as_a_fault_of_soap_12() {
+    let upstream = Upstream::start();
+    let proxy = Proxy::start(&upstream, "first_hold = '0s'\ntimeout = '1s'");
+    let printed =
+        Program::start(python_script("sdk.py").args(["zeep", &proxy.url(), "Binding12"])).finish();
+    let expected = "fault: soap:Receiver upstream_timeout The upstream did not answer";
+    assert!(printed.starts_with(expected), "{printed}");
 }
 
 #[test]

@@ -28,7 +28,8 @@ fn assert_refused(rig: &Rig, request: Message, causes: &[&str]) {
 #[track_caller]
 fn sent(rig: &Rig, request: Message) -> Message {
     let (ticket, call) = rig.run(request);
-    let seen = call.request.clone();
+    // The id is added as the request is sent, and counts against no limit.
+    let seen = call.request.clone().without("X-Request-Id");
     call.ok("done");
     assert_eq!(rig.outcome(&ticket).column("status"), [200]);
     seen

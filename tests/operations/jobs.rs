@@ -27,6 +27,7 @@ fn column(jobs: &[Value], name: &str) -> Value {
 fn live_and_past_jobs_are_listed_newest_first_with_no_id_or_query(store: Store) {
     let rig = store.detached(&format!("concurrency = 1\n{ADMIN}"));
     let past = rig.finished(get("/past?secret=1"), reply(404, "none"));
+    rig.await_job("delivered=true");
     // As a gateway would send it that does not strip its prefix.
     let _running = rig.detach(post(&format!("/api/pending/{}", past.id()), "10 EUR"));
     rig.promise(get("/queued"));

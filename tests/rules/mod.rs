@@ -150,6 +150,10 @@ impl Request for Ask {
         &ONLY
     }
 
+    fn request_id(&self) -> Option<String> {
+        None
+    }
+
     fn claim(&self) -> Claim {
         let join = match self.kind {
             Kind::Write => Join::Never,

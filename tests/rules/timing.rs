@@ -287,6 +287,7 @@ fn a_write_that_is_run_again_never_ends_as_one_that_was_not_sent() {
     let mut scene = Scene::new();
     let keyed = ask(RERUN, Kind::Keyed(1));
     let record = JobRecord {
+        joined: None,
         number: JobNumber(1),
         claim: keyed.claim(),
         sender: TicketKey(1),

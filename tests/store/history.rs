@@ -10,7 +10,8 @@ use crate::stores::{MEMORY, SQLITE};
 use crate::support::{Call, Launch, Upstream, get, post, reply};
 
 const FIELDS: &str = "job,route,method,path,state,status,code,request_bytes,response_bytes,\
-                      created_at,started_at,finished_at,queue_ms,upstream_ms,webhook,webhook_error";
+                      created_at,started_at,finished_at,queue_ms,upstream_ms,webhook,webhook_error,\
+                      request_id,joined_request_ids,client_name,delivered";
 /// The paths of [`four_states`], oldest first.
 const PATHS: [&str; 4] = ["/shop/done", "/broken", "/running", "/shop/queued"];
 
@@ -21,6 +22,9 @@ fn four_states() -> (Rig, Jobs, Call) {
     rig.finished(order, reply(201, "secret!"));
     let (broken, _) = rig.detach(post("/broken", ""));
     rig.follow(broken).assert_status(502);
+    eventually("both are delivered", || {
+        rig.listed("delivered=true").len() == 2
+    });
     let (_, call) = rig.detach(post("/running", ""));
     rig.promise(get("/shop/queued"));
     let jobs = Jobs::of(rig.directory());
@@ -178,6 +182,7 @@ fn csv_holds_the_same_values_as_json_lines() {
     let cell = |value: &Value| match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
+        Value::Array(ids) if ids.is_empty() => String::new(),
         number => number.to_string(),
     };
     let row = |record: &Value| FIELDS.split(',').map(|it| cell(&record[it])).collect();

@@ -41,6 +41,17 @@ impl Proxy {
         page["jobs"].as_array().unwrap().clone()
     }
 
+    /// Waits until `/jobs` lists exactly one job for `query`.
+    #[track_caller]
+    pub fn await_job(&self, query: &str) -> Value {
+        let mut jobs = Vec::new();
+        eventually(&format!("one job has {query}"), || {
+            jobs = self.listed(query);
+            jobs.len() == 1
+        });
+        jobs.remove(0)
+    }
+
     #[track_caller]
     pub fn cancel_job(&self, job: u64) -> Message {
         self.admin(post(&format!("/jobs/{job}/cancel"), ""))

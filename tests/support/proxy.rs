@@ -167,7 +167,10 @@ impl Launch {
             command.stdin(OwnedFd::from(socket.try_clone().unwrap()));
         }
         for (name, _) in std::env::vars_os() {
-            if name.to_string_lossy().starts_with("LONGHOLD_") {
+            if ["LONGHOLD_", "OTEL_"]
+                .iter()
+                .any(|it| name.to_string_lossy().starts_with(it))
+            {
                 command.env_remove(name);
             }
         }

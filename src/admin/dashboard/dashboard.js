@@ -24,7 +24,7 @@ async function ask(path, parameters, method = "GET") {
   url.search = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value));
   const response = await fetch(url, { method, signal: AbortSignal.timeout(10 * INTERVAL_MS) });
   const answer = await response.json();
-  if (!response.ok) throw new Error(answer.detail);
+  if (!response.ok) throw Object.assign(new Error(answer.detail), { status: response.status });
   return answer;
 }
 
@@ -40,6 +40,7 @@ function fill(body, rows) {
   kept.forEach((row, key) => wanted.has(key) || row.remove());
   for (const [index, cells] of rows.entries()) {
     const row = kept.get(keyOf(cells)) ?? body.insertRow(index);
+    if (row !== body.rows[index]) body.insertBefore(row, body.rows[index]);
     row.dataset.key = keyOf(cells);
     for (const [column, { text, kind = "", action }] of cells.entries()) {
       const cell = row.cells[column] ?? row.insertCell();
@@ -84,11 +85,34 @@ function showOverview(overview) {
   fill(byId("servers"), servers.map(serverRow));
   const clientRow = (client) => [{ text: client.name }, figure(client.waiting, "queued"), figure(client.expired, "failed")];
   fill(byId("clients"), clients.map(clientRow));
+  showDryRun(overview.observed);
 
   const offered = new Set([...byId("route").options].map((option) => option.value));
   byId("route").append(...routes.filter(({ name }) => !offered.has(name)).map(({ name }) => new Option(name, name)));
   plotDuration(byId("duration"), overview.trend, duration);
   plotThroughput(byId("throughput"), overview.trend, rounded);
+}
+
+function showDryRun(observed) {
+  byId("dry-run").hidden = !observed;
+  if (!observed) return;
+  const { endpoints, count, config } = observed;
+  const time = (ms) => ({ text: duration(ms / 1000), kind: "figure" });
+  const endpointRow = (row) => [
+    { text: `${row.method} ${row.path}`, key: JSON.stringify([row.route, row.method, row.path, row.client]) },
+    { text: row.client },
+    { text: row.why, kind: `words ${row.would_fail ? "failed" : ""}` },
+    figure(row.requests),
+    ...[row.median_ms, row.p95_ms, row.max_ms].map(time),
+    figure(row.left_early),
+    figure(row.redirected),
+    figure(row.would_fail, "failed"),
+    figure(row.may_fail, "queued"),
+  ];
+  fill(byId("endpoints"), endpoints.map(endpointRow));
+  setText(byId("unlisted"), count > endpoints.length ? `These are the first ${endpoints.length} of ${number(count)}; longhold report lists all.` : "");
+  byId("suggestion").hidden = !config;
+  setText(byId("suggested-config"), config ?? "");
 }
 
 function routeRow(route) {
@@ -138,6 +162,9 @@ function jobRow(job) {
     { text: String(job.status ?? job.code ?? "") },
     span(job.queue_ms, job.created_at),
     span(job.upstream_ms, job.started_at),
+    { text: { true: "yes", false: "no" }[job.delivered] ?? "", kind: job.delivered === false ? "failed" : "" },
+    { text: job.client_name ?? "" },
+    { text: job.request_id ?? "", kind: "id" },
     { text: [job.webhook, job.webhook_error].filter(Boolean).join(": "), kind: `webhooks ${job.webhook_error ? "failed" : ""}` },
     job.finished_at ? { text: "" } : { text: "Cancel", action: () => cancel(job) },
   ];
@@ -148,18 +175,31 @@ async function cancel(job) {
   await act(`jobs/${job.job}/cancel`, "notice", `Job ${job.job}`);
 }
 
-async function refresh() {
-  const [route, state] = [byId("route").value, byId("state").value];
-  const overview = ask("dashboard.json", { route }).then(showOverview, () => showHealth("No answer from longhold"));
-  const jobs = ask("jobs", { route, state, limit: LISTED_JOBS }).then(
-    (page) => fill(byId("jobs"), page.jobs.map(jobRow)),
-    // The header says why, and the last list is better than none.
-    () => {},
-  );
-  await Promise.all([overview, jobs]);
+function jobFilters() {
+  const typed = [...new FormData(byId("job-filters"))].map(([name, value]) => [name, value.trim()]);
+  return { route: byId("route").value, ...Object.fromEntries(typed) };
 }
 
-byId("route").onchange = byId("state").onchange = refresh;
+async function showJobs() {
+  const filters = jobFilters();
+  const page = await ask("jobs", { ...filters, limit: LISTED_JOBS }).catch((error) => {
+    // For any other failure the header says why, and the last list is better than none.
+    if (error.status === 400) return { jobs: [], fault: error.message };
+  });
+  // A slow search must not replace the answer to a later one.
+  if (!page || JSON.stringify(filters) !== JSON.stringify(jobFilters())) return;
+  setText(byId("filter-fault"), page.fault ?? "");
+  fill(byId("jobs"), page.jobs.map(jobRow));
+}
+
+async function refresh() {
+  const overview = ask("dashboard.json", { route: byId("route").value });
+  await Promise.all([overview.then(showOverview, () => showHealth("No answer from longhold")), showJobs()]);
+}
+
+byId("route").onchange = refresh;
+byId("job-filters").onchange = showJobs;
+byId("job-filters").onsubmit = (event) => event.preventDefault();
 for (;;) {
   if (!document.hidden) await refresh();
   await new Promise((resume) => setTimeout(resume, INTERVAL_MS));

@@ -3,16 +3,17 @@
 mod callbacks;
 mod redis;
 mod upstreams;
-mod waits;
+pub mod waits;
 
 use std::error::Error;
 use std::time::Duration;
 
-use super::table::table;
+use super::table::{table, time};
 use crate::app::default_store::with_alternatives;
 use crate::config::{
     Config, HopUrl, IdentityPart, Listen, Mode, Route, StateFolder, StoreKind, Webhooks,
 };
+use crate::traces;
 
 pub fn describe(config: &Config, is_offline: bool) -> Result<String, Box<dyn Error>> {
     let mut lines = vec![format!(
@@ -29,6 +30,12 @@ pub fn describe(config: &Config, is_offline: bool) -> Result<String, Box<dyn Err
         format!("The admin listener is on {}, {guard}.", admin.listen)
     }));
     lines.push(describe_client_address(config));
+    lines.push(format!(
+        "A request's id is in {}.",
+        config.forwarding.request_id_header
+    ));
+    lines.extend(describe_traces());
+    lines.extend(describe_observing(config).map(String::from));
     lines.extend(describe_webhooks(&config.webhooks));
     lines.extend(redis::describe(config));
     lines.extend([String::new(), "Routes (the first match wins):".into()]);
@@ -58,7 +65,7 @@ pub fn describe(config: &Config, is_offline: bool) -> Result<String, Box<dyn Err
     let with_jobs = config
         .routes
         .iter()
-        .filter(|it| it.mode != Mode::Pass && !it.is_batch);
+        .filter(|it| it.mode.has_jobs() && !it.is_batch);
     let needs = with_jobs.flat_map(|route| gateway_needs(config, route));
     let needs = needs.map(|need| format!("  - {need}"));
     lines.extend(section("The gateway must let through:", needs));
@@ -104,6 +111,20 @@ fn describe_client_address(config: &Config) -> String {
     }
 }
 
+fn describe_traces() -> Option<String> {
+    Some(match traces::Export::from_env() {
+        Ok(export) => format!("Traces go to {}.", export?),
+        Err(cause) => format!("No traces are sent: {cause}."),
+    })
+}
+
+fn describe_observing(config: &Config) -> Option<&'static str> {
+    config.observes().then_some(match config.admin {
+        Some(_) => "Routes in observe mode pass their traffic. `longhold report` says what redirects would do to it.",
+        None => "Routes in observe mode pass their traffic. `longhold report` needs the admin listener, which is off.",
+    })
+}
+
 fn describe_webhooks(webhooks: &Webhooks) -> Option<String> {
     let prefixes = Vec::from_iter(webhooks.allow.iter().map(|it| it.url.as_str())).join(", ");
     let delays = Vec::from_iter(webhooks.retry_delays.iter().map(|it| time(*it))).join(", ");
@@ -130,12 +151,9 @@ fn section(title: &str, all: impl Iterator<Item = String>) -> Vec<String> {
 }
 
 fn route_row(config: &Config, route: &Route) -> Vec<String> {
-    let unless_passed = |text: String| {
-        if route.mode == Mode::Pass {
-            "-".into()
-        } else {
-            text
-        }
+    let unless_passed = |text: String| match route.mode.has_jobs() {
+        true => text,
+        false => "-".into(),
     };
     let on_servers =
         (route.upstream.server_concurrency).map(|it| it * route.upstream.servers.len());
@@ -161,7 +179,7 @@ fn route_row(config: &Config, route: &Route) -> Vec<String> {
         route.matcher.to_string(),
         route.upstream.to_string(),
         route.mode.name().into(),
-        if route.mode == Mode::Redirect {
+        if matches!(route.mode, Mode::Redirect | Mode::Observe) {
             time(route.hold)
         } else {
             "-".into()
@@ -233,9 +251,4 @@ fn gateway_needs(config: &Config, route: &Route) -> Vec<String> {
         needs.push("HTTP/1.1 or HTTP/2 on both sides, or nothing is padded".into());
     }
     needs
-}
-
-fn time(span: Duration) -> String {
-    let millis = Duration::from_millis(span.as_millis() as u64);
-    humantime::format_duration(millis).to_string()
 }

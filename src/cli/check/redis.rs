@@ -1,7 +1,7 @@
 //! What the config means for a Redis that has replicas or shards.
 
 use super::section;
-use crate::config::{Config, Mode, Route, StoreKind, Topology};
+use crate::config::{Config, Route, StoreKind, Topology};
 
 pub fn describe(config: &Config) -> Vec<String> {
     let StoreKind::Redis(redis) = &config.storage.store else {
@@ -17,7 +17,7 @@ pub fn describe(config: &Config) -> Vec<String> {
     };
     let has_slots = redis.url.topology == Topology::Cluster;
     let with_jobs =
-        (config.routes.iter()).filter(|it| has_slots && it.mode != Mode::Pass && !it.is_batch);
+        (config.routes.iter()).filter(|it| has_slots && it.mode.has_jobs() && !it.is_batch);
     let slots = section(
         "Each upstream's jobs are in one hash slot:",
         with_jobs.map(|it| slot(config, it)),

@@ -12,9 +12,11 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::Location;
 use super::remote::{ADMIN_HINT, Remote};
 use crate::app;
-use crate::config::{Admin, Config, ConfigError, Listen, Storage, StoreKind};
+use crate::config::{Admin, Config, ConfigError, Listen, PathPattern, Storage, StoreKind};
 use crate::job::{JobNumber, JobState, Time};
-use crate::store::history::{Archive, ArchiveError, Filter, Query, ago, moment};
+use crate::store::history::{
+    Archive, ArchiveError, Filter, Query, Statuses, ago, moment, path_filter, yes_or_no,
+};
 use output::{Format, Output};
 
 #[derive(Subcommand)]
@@ -77,6 +79,21 @@ pub struct Selection {
     #[arg(long, ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(JobState::ALL.map(JobState::name)).try_map(|it| it.parse::<JobState>()))]
     state: Option<JobState>,
+    /// Only the job of the request with this id, which may have shared it
+    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
+    request_id: Option<String>,
+    /// Only jobs at or below this path, in which * stands for any one segment
+    #[arg(long, value_parser = path_filter)]
+    path: Option<PathPattern>,
+    /// Only jobs whose client was to get this status: 500, or a class such as 5xx
+    #[arg(long)]
+    status: Option<Statuses>,
+    /// Only jobs of this client, as `longhold check` names it
+    #[arg(long, value_name = "NAME")]
+    client_name: Option<String>,
+    /// Only jobs whose answer has reached a client, or has not
+    #[arg(long, value_name = "true|false", value_parser = yes_or_no, num_args = 0..=1, default_missing_value = "true")]
+    delivered: Option<bool>,
     /// Only jobs created at or after this: 2026-03-01, 2026-03-01T14:00:00Z, or an age such as 2h
     #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<Time>,
@@ -130,7 +147,7 @@ pub fn run(command: Command) -> Result<(), ArchiveError> {
 
 fn unknown(JobNumber(number): JobNumber) -> String {
     format!(
-        "job {number} is not in the history, which has only jobs that had an id, a key or a callback"
+        "job {number} is not in the history, which leaves out a success that was delivered with no id, key or callback"
     )
 }
 
@@ -140,6 +157,11 @@ impl Selection {
         let filter = Filter {
             route: self.route,
             state: self.state,
+            request_id: self.request_id.map(|it| it.trim().into()),
+            path: self.path,
+            status: self.status,
+            client_name: self.client_name,
+            delivered: self.delivered,
             created_since: self.since,
             created_before: self.until,
             ..retained

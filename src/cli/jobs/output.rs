@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use clap::ValueEnum;
 use serde_json::Value;
 
-use crate::cli::table::table;
+use crate::cli::table::{printable, table};
 use crate::store::history::Entry;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -24,8 +24,19 @@ pub struct Output<W: Write> {
     is_empty: bool,
 }
 
-const HEADING: [&str; 9] = [
-    "JOB", "CREATED", "ROUTE", "STATE", "RESULT", "QUEUED", "UPSTREAM", "SIZE", "REQUEST",
+const HEADING: [&str; 12] = [
+    "JOB",
+    "CREATED",
+    "ROUTE",
+    "STATE",
+    "RESULT",
+    "QUEUED",
+    "UPSTREAM",
+    "SIZE",
+    "DELIVERED",
+    "CLIENT",
+    "REQUEST ID",
+    "REQUEST",
 ];
 
 impl<W: Write> Output<W> {
@@ -75,7 +86,7 @@ pub fn show(format: Format, entry: &Entry, mut out: impl Write) -> io::Result<()
     }
     fields(entry.to_json()).try_for_each(|(name, value)| {
         let shown = Some(printable(&value)).filter(|it| !it.is_empty());
-        writeln!(out, "{name:16}{}", shown.as_deref().unwrap_or("-"))
+        writeln!(out, "{name:20}{}", shown.as_deref().unwrap_or("-"))
     })
 }
 
@@ -112,6 +123,9 @@ fn row(entry: &Entry) -> Vec<String> {
         entry
             .response_bytes
             .map(|bytes| ByteSize(bytes).to_string()),
+        (entry.delivered).map(|it| if it { "yes" } else { "no" }.into()),
+        entry.client_name.as_deref().map(printable),
+        entry.request_id.as_deref().map(printable),
         Some(printable(&format!("{} {}", entry.method, entry.path))),
     ];
     cells.map(|cell| cell.unwrap_or("-".into())).into()
@@ -125,6 +139,10 @@ fn fields(object: Value) -> impl Iterator<Item = (String, String)> {
     object.into_iter().map(|(name, value)| match value {
         Value::Null => (name, String::new()),
         Value::String(text) => (name, text),
+        Value::Array(ids) => (
+            name,
+            Vec::from_iter(ids.iter().filter_map(Value::as_str)).join(" "),
+        ),
         number => (name, number.to_string()),
     })
 }
@@ -140,13 +158,4 @@ fn escape_formulas(cell: String) -> String {
         false => part.into(),
     };
     cell.split(';').map(escape).collect::<Vec<_>>().join(";")
-}
-
-/// Escapes control characters, since a client chose the path and a terminal would obey them.
-fn printable(text: &str) -> String {
-    let escape = |it: char| match it {
-        '"' | '\'' | '\\' => it.to_string(),
-        _ => it.escape_debug().to_string(),
-    };
-    text.chars().map(escape).collect()
 }

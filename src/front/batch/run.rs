@@ -20,11 +20,12 @@ use crate::front::context::Front;
 use crate::front::prefer::Prefer;
 use crate::front::problem::Problem;
 use crate::front::request_body::examine;
-use crate::front::routing::{Routing, build_request};
+use crate::front::routing::Routing;
 use crate::job::{self, Failure, FailureKind, Fingerprint, HandOver, Id, Join, Medium, Progress};
 use crate::message::charset::Text;
 use crate::message::{
-    BodyDigest, Chain, Charge, Decoded, Fields, Head, Kept, Priority, Request, Spool, UploadFault,
+    BodyDigest, Chain, Charge, Decoded, Fields, Head, Kept, Priority, Request, RequestId, Spool,
+    UploadFault,
 };
 use crate::store::{RunningJob, Stage, Status, StatusWatcher, Visit};
 
@@ -226,9 +227,16 @@ impl Run {
         let mut digest = BodyDigest::default();
         digest.update(&part.body);
         let body = (spool.finish(), digest.finish());
-        let head = Head::of(&head);
+        let own_id = head.headers.get(&self.config.forwarding.request_id_header);
+        let own_id = own_id.and_then(|it| RequestId::parse(it.as_bytes()));
+        let head = Head {
+            request_id: own_id.or_else(|| self.request.head.request_id.clone()),
+            ..Head::of(&head)
+        };
         routing.repeat_digest = examine(route, &head, &body.0).await?;
-        let request = build_request(budget, routing.clone(), head.clone(), body.clone())?;
+        let request = self
+            .front
+            .build_request(routing.clone(), head.clone(), body.clone())?;
         if let Join::Read { key, .. } = job::Request::claim(&request).join {
             let mut joinable = self.joinable.lock();
             let count = joinable.entry(key).or_default();
@@ -236,7 +244,7 @@ impl Run {
             if *count > MOST_JOINED {
                 routing.may_join = false;
                 drop((joinable, request));
-                return build_request(budget, routing, head, body);
+                return self.front.build_request(routing, head, body);
             }
         }
         Ok(request)

@@ -14,8 +14,9 @@ use super::cors::Cors;
 use super::problem::Problem;
 use super::reply::{Outgoing, Reply, redirect};
 use super::returning::Returning;
+use super::tag::Tag;
 use super::trickle::Trickling;
-use super::{deliver, negotiate, page, range, send_back, status};
+use super::{deliver, negotiate, page, range, send_back, spans, status};
 use crate::config::RedirectBody;
 use crate::job::{HandOver, Id};
 use crate::message::coding::Accepted;
@@ -144,14 +145,17 @@ impl Hold {
     }
 
     fn respond(mut self, conclusion: Conclusion) -> Outgoing {
-        match conclusion {
+        let tag = Tag::of_chain(&self.chain, &self.front.config.load());
+        let mut outgoing = match conclusion {
             Conclusion::Whole(outgoing) => {
                 self.hang_up.disarm();
                 outgoing
             }
             Conclusion::TrickledRedirect(redirect) => Box::new(self).trickle_redirect(redirect),
             Conclusion::Padded(id) => Box::new(self).pad(id),
-        }
+        };
+        tag.apply(&mut outgoing);
+        outgoing
     }
 
     /// `None` if the client can be given no id, and must go on waiting.
@@ -326,10 +330,16 @@ impl Hold {
         if let Some(cookie) = self.returning().and(self.cookie.take()) {
             response.headers_mut().append(header::SET_COOKIE, *cookie);
         }
-        Outgoing {
+        let mut outgoing = Outgoing {
             receipt: (self.visit.receipt(&answer, &self.chain)).filter(|_| completes),
             ..response.into()
-        }
+        };
+        let Some(span) = self.front.begin_delivery(&self.chain, &answer) else {
+            return outgoing;
+        };
+        // Tagging gives an error a new body, which the span must be the one to watch.
+        Tag::of_chain(&self.chain, &self.front.config.load()).apply(&mut outgoing);
+        spans::until_sent(*span, outgoing)
     }
 
     /// Gives `response` the part of a kept result that the request asks for. Returns whether that leaves the

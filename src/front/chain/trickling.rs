@@ -9,9 +9,9 @@ use tokio::time::{Instant, timeout_at};
 use super::{Hold, NO_LIMIT};
 use crate::config::{Pad, RedirectBody};
 use crate::front::reply::Outgoing;
-use crate::front::{pad, trickle};
+use crate::front::{pad, spans, trickle};
 use crate::job::{HandOver, Id};
-use crate::message::{Body, BoxError};
+use crate::message::{Body, BoxError, RequestId};
 use crate::store::Promise;
 
 impl Hold {
@@ -61,11 +61,12 @@ impl Hold {
         trickle::trickle(&mut response, interval, async move {
             let rest = self.padded_result(&pad).await;
             self.hang_up.disarm();
-            let (front, target) = (self.front.clone(), self.chain.target.clone());
+            let (front, chain) = (self.front.clone(), self.chain.clone());
             let note_abort = move |cause: BoxError| {
                 front.engine.metrics.pad_aborts.inc();
-                let (path, text) = (route.path_to_show(&target), cause.to_string());
+                let (path, text) = (route.path_to_show(&chain.target), cause.to_string());
                 tracing::warn!(
+                    request_id = chain.request_id.as_ref().map(RequestId::to_string),
                     route = route.name,
                     path = &*path,
                     cause = text,
@@ -85,7 +86,16 @@ impl Hold {
         let cause = match timeout_at(deadline, self.visit.answer(HandOver::WithError)).await {
             Ok(Some(answer)) => {
                 self.front.count_answer(&self.chain.route, &answer);
-                return pad::rest(pad, &answer, self.visit.receipt(&answer, &self.chain)).await;
+                let span = self.front.begin_delivery(&self.chain, &answer);
+                let rest =
+                    pad::rest(pad, &answer, self.visit.receipt(&answer, &self.chain)).await?;
+                return Ok(match span {
+                    Some(mut span) => {
+                        span.set_status(200);
+                        spans::with_body(*span, rest)
+                    }
+                    None => rest,
+                });
             }
             Ok(None) => "the process is stopping, and the job goes on",
             Err(_) => "the wait reached max_wait or gateway_timeout, and the job goes on",

@@ -15,6 +15,7 @@ pub struct CallbackLog<'a> {
     /// Empty until the callback shows which route it is for.
     route: String,
     job: Option<JobNumber>,
+    request_id: Option<String>,
 }
 
 impl CallbackLog<'_> {
@@ -23,6 +24,7 @@ impl CallbackLog<'_> {
             metrics: &front.engine.metrics,
             route: String::new(),
             job: None,
+            request_id: None,
         }
     }
 
@@ -33,6 +35,7 @@ impl CallbackLog<'_> {
     pub fn set_job(&mut self, route: Option<&Route>, callee: &Callee) {
         self.set_route(route);
         self.job = Some(callee.job);
+        self.request_id = callee.request_id.as_ref().map(ToString::to_string);
     }
 
     /// The callback was the job's result, or came after its end.
@@ -46,6 +49,7 @@ impl CallbackLog<'_> {
             job = self.job.map(|it| it.0),
             route = self.route,
             state = state.map(|it| format!("{it:.64}")),
+            request_id = self.request_id,
             "a callback does not match `final_if`, so its job waits on"
         );
         self.metrics.callback_taken(&self.route, "interim");
@@ -68,6 +72,7 @@ impl CallbackLog<'_> {
             route = self.route,
             reason,
             cause = problem.detail(),
+            request_id = self.request_id,
             "a callback was refused"
         );
         self.metrics.callback_refused(&self.route, reason);

@@ -295,6 +295,7 @@ impl<R: Request> Ledger<R> {
             Shares::Replay => Source::Replay,
             Shares::Resume => Source::Resume,
         };
+        self.note_joined(job, request);
         let key = self.tables.next_ticket();
         let has_ended = self.job(job).ending().is_some();
         let ticket = self.issue_ticket(request, key, job, source, now);

@@ -17,6 +17,7 @@ impl<R: Request> Ledger<R> {
                 match ticket.deadlines.due.is_some_and(|due| due <= now) {
                     true if ticket.webhook().is_some() => self.lease_webhook(key, now),
                     true => {
+                        self.note_expiry(key);
                         self.set_pickup(key, Pickup::Missed);
                         self.withdraw(key, now);
                     }

@@ -1,7 +1,7 @@
 //! A call's end, and which of its job's tickets keep the response.
 
 use super::records::{Ending, State};
-use super::{Attempt, Ledger, Report, Source, Topic};
+use super::{Attempt, Ledger, Report, Source, Topic, Undelivered};
 use crate::job::audience::{Audience, Claimant};
 use crate::job::{
     Doubt, Failure, FailureKind, JobNumber, Join, NO_JOIN, Name, Permit, Request, Response,
@@ -163,7 +163,8 @@ impl<R: Request> Ledger<R> {
             Err(_) => Audience::Sender,
         };
         let mut ending = Ending::new(outcome, audience, now);
-        ending.collected = served.is_some();
+        (ending.collected, ending.is_delivered) = (served.is_some(), served.is_some());
+        report.is_delivered = served.is_some();
         match (claim.join, &ending.outcome) {
             (Join::Read { key, .. }, Ok(response)) => {
                 ending.fresh_for = response.fresh_for(now);
@@ -183,7 +184,8 @@ impl<R: Request> Ledger<R> {
         for key in self.tickets_of(number) {
             self.allow_resume(key, false);
             report.has_webhook |= self.ticket(key).webhook().is_some();
-            self.ticket(key).request.take_if(|_| !may_be_displaced);
+            let is_needed = may_be_displaced || self.keeps_request_for_report(key);
+            self.ticket(key).request.take_if(|_| !is_needed);
             self.touch_ticket(key);
             self.settle_ticket(key);
         }
@@ -193,6 +195,9 @@ impl<R: Request> Ledger<R> {
         }
         if let (Ok(_), Some(started), true) = (&report.outcome, report.started, report.is_notable) {
             self.tables.note_duration(claim.route, now.since(started));
+        }
+        if claim.has_effects() && report.tickets == 0 && !report.is_delivered {
+            (self.effects.undelivered).push(Undelivered::Left(report.clone()));
         }
         self.effects.ended.push(report);
         self.settle_job(number, now);
@@ -229,7 +234,9 @@ impl<R: Request> Ledger<R> {
             started: job.started,
             ended: now,
             tickets: job.tickets.len(),
+            joined: job.joined.as_deref().cloned().unwrap_or_default(),
             is_notable: job.is_notable(),
+            is_delivered: job.ending().is_some_and(|it| it.is_delivered),
             has_webhook: false,
             is_repeated: false,
         }

@@ -12,6 +12,7 @@ mod batch;
 mod callback;
 mod cancel;
 mod census;
+mod delivery;
 mod download;
 mod drain;
 mod durable;
@@ -32,14 +33,15 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AttemptId, Claim, Failure, Id, JobNumber, Request, RouteLimits, ServerId, Tables, TicketKey,
-    Time, UpstreamId, WaiterId,
+    AttemptId, Claim, Failure, Id, JobNumber, JoinedIds, Note, Request, RouteLimits, ServerId,
+    Tables, TicketKey, Time, UpstreamId, WaiterId,
 };
 
 pub use admit::{Admitted, Refusal};
 pub use batch::Part;
 pub use callback::{Token, Tokens};
 pub use census::Uncollected;
+pub use delivery::{LARGEST_IN_STATUS, Undelivered};
 pub use download::Download;
 pub use drain::{HandOver, Phase};
 pub use durable::Clearance;
@@ -106,7 +108,9 @@ pub struct Effects<R: Request> {
     /// The requests of jobs that have gone back to their queues, and why.
     pub requeued: Vec<(R, Setback)>,
     pub webhooks_due: Vec<WebhookAttempt>,
-    pub webhooks_ended: Vec<(JobNumber, WebhookOutcome)>,
+    /// For the history of jobs that have ended.
+    pub notes: Vec<(JobNumber, Note)>,
+    pub undelivered: Vec<Undelivered<R>>,
     /// Dropping these may close a file or free a slot, so it is left to the caller.
     pub discarded: Vec<R::Response>,
 }
@@ -131,6 +135,7 @@ pub struct Started<R> {
 }
 
 /// How a job ended, for the operator.
+#[derive(Clone)]
 pub struct Report<R> {
     pub job: JobNumber,
     pub sender: TicketKey,
@@ -142,7 +147,9 @@ pub struct Report<R> {
     pub started: Option<Time>,
     pub ended: Time,
     pub tickets: usize,
+    pub joined: JoinedIds,
     pub is_notable: bool,
+    pub is_delivered: bool,
     pub has_webhook: bool,
     /// The end was reported before, and this is only for history.
     pub is_repeated: bool,
@@ -157,7 +164,8 @@ impl<R: Request> Default for Effects<R> {
             ended: Vec::new(),
             requeued: Vec::new(),
             webhooks_due: Vec::new(),
-            webhooks_ended: Vec::new(),
+            notes: Vec::new(),
+            undelivered: Vec::new(),
             discarded: Vec::new(),
         }
     }
@@ -190,7 +198,8 @@ impl<R: Request, T: Tables<R> + 'static> Ledger<R, T> {
             && effects.ended.is_empty()
             && effects.requeued.is_empty()
             && effects.webhooks_due.is_empty()
-            && effects.webhooks_ended.is_empty()
+            && effects.notes.is_empty()
+            && effects.undelivered.is_empty()
             && effects.discarded.is_empty();
         (!none).then(|| std::mem::take(&mut self.effects))
     }

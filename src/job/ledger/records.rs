@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::{Download, Part, Progress, Source, Tokens, Webhook};
 use crate::job::audience::{Audience, Downloader};
 use crate::job::{
-    AttemptId, Claim, Failure, FailureKind, Fingerprint, Id, JobNumber, JobState, Permit,
-    RETURN_GRACE, Request, Response, RouteLimits, Sharing, TicketKey, Time,
+    AttemptId, Claim, Failure, FailureKind, Fingerprint, Id, JobNumber, JobState, JoinedIds,
+    Permit, RETURN_GRACE, Request, Response, RouteLimits, Sharing, TicketKey, Time,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -42,8 +42,9 @@ pub struct Job<R: Request> {
     pub retries: u8,
     /// It has had to queue, so it waits out an upstream that is down.
     pub has_waited: bool,
-    /// Boxed, since few jobs have one, and a job of over 256 bytes takes 320.
+    /// This and the next are boxed, since few jobs have one, and a job of over 256 bytes takes 320.
     pub rerun: Option<Box<Rerun>>,
+    pub joined: Option<Box<JoinedIds>>,
     pub created: Time,
     /// Also set while it waits to run again.
     pub started: Option<Time>,
@@ -105,7 +106,10 @@ pub struct Ending<S> {
     /// How long the response itself allows a cache to reuse it.
     pub fresh_for: Option<Duration>,
     pub expected: Option<Box<Expected>>,
+    /// When the result of an Idempotency-Key was first written to its last byte.
     pub delivered: Option<Time>,
+    /// Some client has had the outcome. This is kept only for a job that is in history.
+    pub is_delivered: bool,
     pub downloads: Vec<Download>,
 }
 
@@ -132,7 +136,7 @@ pub struct Tickets {
 #[serde(bound = "")]
 pub struct Ticket<R: Request> {
     pub job: JobNumber,
-    /// Kept while the ticket could still need a call of its own.
+    /// Kept while the ticket could still need a call of its own, or a report that its write was not delivered.
     #[serde(skip)]
     pub request: Option<R>,
     #[serde(skip)]
@@ -227,6 +231,7 @@ impl<R: Request> Job<R> {
             retries: 0,
             has_waited: false,
             rerun: None,
+            joined: None,
             created: now,
             started: None,
             tokens: None,
@@ -271,7 +276,7 @@ impl<R: Request> Job<R> {
         self.rerun.as_ref().map(|it| it.gives_up)
     }
 
-    /// Whether history lists the job: it has had an id, a key or a callback.
+    /// Whether history lists the job however it ends: it has had an id, a key or a callback.
     pub fn is_notable(&self) -> bool {
         self.had_id || self.claim.needs_store()
     }
@@ -309,6 +314,7 @@ impl<S: Response> Ending<S> {
             fresh_for: None,
             expected: None,
             downloads: Vec::new(),
+            is_delivered: false,
             delivered: None,
         }
     }

@@ -177,6 +177,7 @@ impl<R: Request> Ledger<R> {
                 outcome,
                 at,
                 delivered,
+                is_delivered,
                 downloads,
             } => {
                 for download in &downloads {
@@ -190,6 +191,7 @@ impl<R: Request> Ledger<R> {
                 };
                 let ending = Ending {
                     delivered,
+                    is_delivered,
                     downloads,
                     ..Ending::new(outcome, audience, at)
                 };
@@ -205,6 +207,7 @@ impl<R: Request> Ledger<R> {
             rerun: record.gives_up.map(|it| Rerun::new(record.not_before, it)),
             started: record.started,
             tokens: record.tokens,
+            joined: record.joined,
             written: (self.role == Role::Sole).then_some(written),
             _deposit: recovered.deposit,
             ..Job::new(claim, record.limits, record.sender, record.created)

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::records::State;
 use super::{Download, Item, Ledger, Part, Phase, Source, Tokens, Webhook};
 use crate::job::{
-    Claim, Downloader, Failure, FailureKind, Id, JobNumber, Request, Response, RouteLimits,
-    TicketKey, Time,
+    Claim, Downloader, Failure, FailureKind, Id, JobNumber, JoinedIds, Request, Response,
+    RouteLimits, TicketKey, Time,
 };
 
 pub enum Change<R: Request> {
@@ -29,6 +29,7 @@ pub struct JobRecord<R: Request> {
     pub created: Time,
     pub started: Option<Time>,
     pub tokens: Option<Arc<Tokens>>,
+    pub joined: Option<Box<JoinedIds>>,
     pub limits: Arc<RouteLimits>,
     pub state: Recorded<R>,
 }
@@ -43,6 +44,7 @@ pub enum Recorded<R: Request> {
         outcome: Result<R::Response, Failure>,
         at: Time,
         delivered: Option<Time>,
+        is_delivered: bool,
         downloads: Vec<Download>,
     },
 }
@@ -92,6 +94,7 @@ impl<R: Request> Ledger<R> {
                 },
                 at: ending.at,
                 delivered: ending.delivered,
+                is_delivered: ending.is_delivered,
                 downloads: ending.downloads.clone(),
             },
         };
@@ -107,6 +110,7 @@ impl<R: Request> Ledger<R> {
             created: job.created,
             started: job.started,
             tokens: job.tokens.clone(),
+            joined: job.joined.clone(),
             limits: job.limits.clone(),
             state,
         })

@@ -57,6 +57,7 @@ impl<R: Request> Ledger<R> {
         }
         if self.job(number).ending().is_some() {
             self.set_pickup(key, Pickup::Done);
+            self.note_status_sent(key);
         }
         self.status_of(key, now)
     }

@@ -4,10 +4,10 @@
 use std::time::Duration;
 
 use super::records::{Expected, Pickup, State};
-use super::{Ledger, Topic};
+use super::{Ledger, Report, Topic, Undelivered};
 use crate::job::{
     Attempt, Deliverable, Failure, FailureKind, Fingerprint, Id, JobNumber, Join, NO_JOIN, Name,
-    RETURN_GRACE, Request, Response, TicketKey, Time,
+    Note, RETURN_GRACE, Request, Response, TicketKey, Time,
 };
 
 /// How a ticket came by its result.
@@ -29,6 +29,8 @@ pub struct Delivery {
     pub ticket: TicketKey,
     /// The caller, if it may resume the download.
     pub downloader: Option<Fingerprint>,
+    /// History shows the job as not delivered.
+    pub is_awaited: bool,
 }
 
 pub struct Answer<R: Request> {
@@ -40,6 +42,8 @@ pub struct Answer<R: Request> {
     pub age: Duration,
     /// Set when [`Ledger::delivered`] should hear of the last byte.
     pub receipt: Option<Delivery>,
+    /// For a write whose client has no id: what history is to be told if the last byte is never written.
+    pub if_undelivered: Option<Box<Report<R>>>,
 }
 
 /// What decides whether a request that holds an id may wait on its ticket.
@@ -66,6 +70,7 @@ impl<R: Request> Answer<R> {
             saved_call: false,
             age: Duration::ZERO,
             receipt: None,
+            if_undelivered: None,
         }
     }
 }
@@ -179,6 +184,9 @@ impl<R: Request> Ledger<R> {
     }
 
     pub(super) fn give_id(&mut self, key: TicketKey, promise: (Id, R::Chain)) {
+        if let Some(report) = self.take_report(key) {
+            self.add_to_history(report);
+        }
         self.tables.set_id(promise.0, Some(key));
         let ticket = self.ticket(key);
         (ticket.promise, ticket.is_written) = (Some(promise), false);
@@ -216,10 +224,19 @@ impl<R: Request> Ledger<R> {
     pub fn collect(&mut self, key: TicketKey, peek: bool, now: Time) -> Option<Answer<R>> {
         let outcome = self.has_ticket(key).then(|| self.outcome_for(key))??;
         let downloader = (!peek).then(|| self.begin_download(key, now)).flatten();
+        let if_undelivered = self.take_report(key).map(Box::new);
+        let number = self.ticket(key).job;
+        // A part's outcome goes into its batch's, which has an entry of its own.
+        if self.ticket(key).part().is_some() {
+            self.note_delivered(number);
+        }
+        let is_in_history = self.is_in_history(number);
         let ticket = self.tickets.get_mut(&key)?;
-        let job = self.jobs.get_mut(&ticket.job)?;
+        let job = self.jobs.get_mut(&number)?;
         let (claim, ending) = (job.claim, job.ending_mut()?);
+        let is_awaited = is_in_history && !ending.is_delivered;
         let is_kept = ticket.promise.is_some()
+            || is_awaited
             || downloader.is_some()
             || matches!(claim.join, Join::Keyed { .. });
         let answer = Answer {
@@ -229,10 +246,12 @@ impl<R: Request> Ledger<R> {
             saved_call: std::mem::take(&mut ticket.saves_call),
             age: now.since(ending.at),
             receipt: (is_kept && !peek).then_some(Delivery {
-                job: ticket.job,
+                job: number,
                 ticket: key,
                 downloader,
+                is_awaited,
             }),
+            if_undelivered,
         };
         // Only a read's result can go to a later request. Even a head alone gives a cookie away.
         ending.collected |=
@@ -253,6 +272,8 @@ impl<R: Request> Ledger<R> {
         if !self.has_ticket(key) {
             return;
         }
+        let left = self.take_report(key).filter(|it| !it.is_delivered);
+        self.effects.undelivered.extend(left.map(Undelivered::Left));
         let ticket = self.ticket(key);
         // A node that was taken for dead has had its visits ended for it.
         ticket.visits_here = ticket.visits_here.saturating_sub(1);
@@ -267,7 +288,11 @@ impl<R: Request> Ledger<R> {
     pub fn delivered(&mut self, delivery: Delivery, now: Time) {
         let number = delivery.job;
         if !self.has_job(number) {
-            return;
+            let note = delivery.is_awaited.then_some((number, Note::Delivered));
+            return self.effects.notes.extend(note);
+        }
+        if delivery.is_awaited {
+            self.note_delivered(number);
         }
         let job = self.job(number);
         if let (Join::Keyed { .. }, Some(ending)) = (job.claim.join, job.ending_mut())

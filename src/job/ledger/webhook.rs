@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Admitted, Ledger, Phase, Refusal, Report, Role, Status};
-use crate::job::{Id, JobNumber, RETRY_WINDOW, Request, TicketKey, Time};
+use crate::job::{Id, JobNumber, Note, RETRY_WINDOW, Request, TicketKey, Time};
 
 pub const WEBHOOK_LEASE: Duration = Duration::from_secs(5);
 
@@ -108,20 +108,18 @@ impl<R: Request> Ledger<R> {
         });
         self.ticket(admitted.ticket)
             .change_extras(|it| it.webhook = Some(webhook));
-        self.add_to_history(self.tickets[&admitted.ticket].job, request);
+        self.add_cached_to_history(self.tickets[&admitted.ticket].job, request);
         self.promise(admitted.ticket, id, chain);
         self.settle_ticket(admitted.ticket);
         Ok(admitted)
     }
 
     /// A cached result of a quick job is in no history yet, where its webhook could show.
-    fn add_to_history(&mut self, number: JobNumber, request: &R) {
-        let job = &self.jobs[&number];
-        if let Some(ending) = job.ending().filter(|_| !job.is_notable()) {
-            self.effects.ended.push(Report {
-                is_notable: true,
+    fn add_cached_to_history(&mut self, number: JobNumber, request: &R) {
+        if let Some(ending) = self.jobs[&number].ending() {
+            self.add_to_history(Report {
                 has_webhook: true,
-                is_repeated: true,
+                is_delivered: ending.collected,
                 ..self.report(number, request, &ending.outcome, ending.at)
             });
         }
@@ -182,9 +180,10 @@ impl<R: Request> Ledger<R> {
                 ticket.created =
                     (ticket.created).max(now - result_ttl.saturating_sub(RETRY_WINDOW));
                 ticket.change_extras(|it| it.webhook = None);
+                self.note_status_sent(key);
             }
         }
-        self.effects.webhooks_ended.push((attempt.job, outcome));
+        (self.effects.notes).push((attempt.job, Note::Webhook(outcome)));
         self.touch_ticket(key);
         self.settle_ticket(key);
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Entry;
-use crate::job::{JobNumber, Time, WebhookState};
+use crate::job::{JobNumber, JoinedIds, Time, WebhookState};
 
 /// The order of these fields is also the order of the columns in CSV.
 #[derive(Default, Serialize, Deserialize)]
@@ -25,6 +25,11 @@ struct Record {
     upstream_ms: Option<u64>,
     webhook: Option<WebhookState>,
     webhook_error: Option<Box<str>>,
+    request_id: Option<Box<str>>,
+    #[serde(default)]
+    joined_request_ids: Vec<String>,
+    client_name: Option<Box<str>>,
+    delivered: Option<bool>,
 }
 
 impl Entry {
@@ -52,6 +57,10 @@ impl Entry {
             upstream_ms: self.upstream_time().map(|it| it.as_millis() as u64),
             webhook: self.webhook,
             webhook_error: self.webhook_error.clone(),
+            request_id: self.request_id.clone(),
+            joined_request_ids: self.joined.iter().map(Into::into).collect(),
+            client_name: self.client_name.clone(),
+            delivered: self.delivered,
         })
     }
 
@@ -73,6 +82,10 @@ impl Entry {
             finished: record.finished_at.and_then(time),
             webhook: record.webhook,
             webhook_error: record.webhook_error,
+            request_id: record.request_id,
+            joined: JoinedIds(record.joined_request_ids.join(" ")),
+            client_name: record.client_name,
+            delivered: record.delivered,
         })
     }
 }

@@ -8,9 +8,9 @@ use std::thread::Thread;
 use tokio::sync::oneshot;
 
 use super::State;
-use crate::job::{self, Attempt, Clearance, JobNumber, TicketKey, Time, Topic, WebhookOutcome};
+use crate::job::{self, Attempt, Clearance, JobNumber, Note, TicketKey, Time, Topic};
 use crate::message::{IN_MEMORY_LIMIT, Message, Request, Response};
-use crate::store::history::{Archive, Entry};
+use crate::store::history::{Archive, Unwritten};
 use crate::store::{Ledger, Store, waiters};
 
 pub type Change = job::Change<Arc<Request>>;
@@ -26,8 +26,8 @@ pub struct Staging {
 /// All that has happened since the last batch.
 pub struct Batch {
     pub changes: Vec<Change>,
-    pub ended: Vec<Entry>,
-    pub webhooks_ended: Vec<(JobNumber, WebhookOutcome)>,
+    pub ended: Vec<Unwritten>,
+    pub notes: Vec<(JobNumber, Note)>,
     pub pauses: Option<Pauses>,
     pub now: Time,
 }
@@ -49,7 +49,7 @@ impl State {
     pub(super) fn has_work_for_journal(&mut self) -> bool {
         self.ledger.rules().has_changes()
             || !self.history.is_empty()
-            || !self.webhooks_ended.is_empty()
+            || !self.notes.is_empty()
             || !self.staging.is_empty()
             || self.unwritten_pauses.is_some()
     }
@@ -174,7 +174,7 @@ impl Store {
             Batch {
                 changes: state.ledger.rules().take_changes(),
                 ended: state.history.take(),
-                webhooks_ended: std::mem::take(&mut state.webhooks_ended),
+                notes: std::mem::take(&mut state.notes),
                 pauses: state.unwritten_pauses.take().map(|waiting| Pauses {
                     routes: state.ledger.tables.queue.paused.clone(),
                     waiting,
@@ -192,13 +192,13 @@ impl Store {
         let Batch {
             changes,
             ended,
-            webhooks_ended,
+            notes,
             pauses,
             ..
         } = batch;
         let abandoned = self.in_memory(|state, now| {
             state.history.put_back(ended);
-            state.webhooks_ended.splice(..0, webhooks_ended);
+            state.notes.splice(..0, notes);
             if pauses.is_some() {
                 state.unwritten_pauses.get_or_insert_default();
             }

@@ -23,7 +23,7 @@ pub use tables::MemoryTables;
 use super::history::{Archive, History};
 use super::step::Backend;
 use super::{Store, UpstreamView};
-use crate::job::{Item, JobNumber, Ledger, Medium, Role, RouteLimits, Time, WebhookOutcome};
+use crate::job::{Item, JobNumber, Ledger, Medium, Note, Role, RouteLimits, Time};
 use crate::message::Request;
 
 /// Deadlines that one step acts on, so that a burst of them does not keep other steps waiting.
@@ -43,9 +43,9 @@ pub struct MemoryStore {
 pub struct State {
     pub ledger: Ledger<Arc<Request>, MemoryTables>,
     /// With a journal, only what is still to be written.
-    history: History,
-    /// With a journal, the outcomes that its history still lacks.
-    webhooks_ended: Vec<(JobNumber, WebhookOutcome)>,
+    pub(super) history: History,
+    /// With a journal, the changes to entries that it has already taken.
+    notes: Vec<(JobNumber, Note)>,
     staging: Vec<Staging>,
     /// Set while the journal lacks the latest pause or resume, with those who wait for it.
     pub unwritten_pauses: Option<Vec<oneshot::Sender<()>>>,
@@ -65,7 +65,7 @@ impl MemoryStore {
             state: Mutex::new(State {
                 ledger: Ledger::new(tables, role),
                 history: History::new(config.storage.history),
-                webhooks_ended: Vec::new(),
+                notes: Vec::new(),
                 staging: Vec::new(),
                 unwritten_pauses: None,
                 next_sweep: Time(0),
@@ -84,10 +84,14 @@ impl Store {
         let mut state = memory.state.lock();
         let result = step(&mut state, self.now());
         let effects = state.ledger.take_effects().map(|mut effects| {
-            effects.ended.iter().for_each(|it| state.history.note(it));
-            for (job, outcome) in effects.webhooks_ended.drain(..) {
-                state.history.note_webhook(job, &outcome);
-                (state.webhooks_ended).extend(memory.has_journal().then_some((job, outcome)));
+            // A stand-in for Redis keeps no history.
+            if self.0.redis.is_none() {
+                (effects.ended.iter()).for_each(|it| state.history.note_end(it));
+            }
+            for (job, note) in effects.notes.drain(..) {
+                if !state.history.apply(job, &note) && memory.has_journal() {
+                    state.notes.push((job, note));
+                }
             }
             (self.update_waiters(&effects), effects)
         });

@@ -45,8 +45,8 @@ pub struct TicketBefore {
 
 /// The sorted set in which a record's deadline is listed, and the deadline.
 pub type Timer = (&'static str, Time);
-/// What history shows of an unfinished job that can change.
-pub type HistoryState = (JobState, Time, Option<Time>);
+/// What history shows of an unfinished job that can change. The last is the length of its joined ids.
+pub type HistoryState = (JobState, Time, Option<Time>, usize);
 
 impl JobBefore {
     pub fn new(stored: &StoredJob, decoded: Option<(Box<Job>, Vec<NodeId>)>) -> JobBefore {
@@ -95,5 +95,6 @@ pub fn ticket_timer(ticket: &Ticket) -> Option<Timer> {
 
 pub fn history_state(job: &Job) -> Option<HistoryState> {
     let is_listed = job.is_notable() && job.ending().is_none();
-    is_listed.then(|| (job.public_state(), job.created, job.started))
+    let joined = job.joined.as_ref().map_or(0, |it| it.0.len());
+    is_listed.then(|| (job.public_state(), job.created, job.started, joined))
 }

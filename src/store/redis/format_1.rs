@@ -101,17 +101,12 @@ pub async fn unfinished_entry(commands: &Commands, number: &[u8]) -> Option<Stor
     let (packed,): (Vec<u8>,) = commands.query(redis::pipe().get(key)).await.ok()?;
     let job: OldJob = rmp_serde::from_slice(&packed).ok()?;
     Some(StoredEntry {
-        webhook: None,
-        webhook_error: None,
         job: job.number,
         label: job.spec.label,
         state: job.state,
         created: job.created,
         started: job.started,
-        ended: None,
-        status: None,
-        size: None,
-        failure: None,
+        ..StoredEntry::default()
     })
 }
 
@@ -150,6 +145,9 @@ pub fn convert_ticket(
         is_query_erased: false,
         // Format 1 did not say.
         has_range: true,
+        request_id: None,
+        error_format: Default::default(),
+        trace_parent: None,
     };
     // A page load of format 1 has no cookie, which it would need once it counts as delivered.
     let delivered = old.forget_by.filter(|_| !chain.is_navigation);

@@ -1,24 +1,32 @@
 //! History, for operators.
 //!
 //! History is a sorted set of entries by job number. An entry is a MessagePack map, as in format 1.
+//! A delivery does not rewrite its entry, which would cost Redis too much. It only takes the job out of a
+//! second set, `undelivered`.
 
+use std::collections::HashSet;
+
+use bytes::Bytes;
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
-use super::command::CommandList;
+use super::command::{CommandList, Key, command};
 use super::connection::Commands;
 use super::fault::Fault;
 use super::record::Job;
 use super::script::millis;
 use super::{Ledger, Partition, RedisStore, format_1};
-use crate::job::{FailureKind, JobNumber, JobState, Time, WebhookState};
-use crate::store::history::{Entry, Query};
+use crate::job::{
+    FailureKind, Incident, JobNumber, JobState, JoinedIds, Note, Tables, Time, WebhookState,
+};
+use crate::store::history::{Entry, MOST_INCIDENTS, Query};
+use crate::store::step::IfDown;
 use crate::store::{Down, Report};
 
 /// Entries that one command reads, so that none holds Redis up.
 const READ_AT_ONCE: usize = 512;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct StoredEntry {
     pub job: JobNumber,
     /// A [`Label`] in JSON.
@@ -33,12 +41,24 @@ pub struct StoredEntry {
     pub status: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<u64>,
+    /// Only format 1 has this, in place of `code`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<FailureKind>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<Box<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub webhook: Option<WebhookState>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub webhook_error: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub joined: Option<JoinedIds>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<Box<str>>,
+    /// False holds only while the job is in `undelivered`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delivered: Option<bool>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,7 +70,7 @@ pub struct Label {
 }
 
 impl StoredEntry {
-    fn of(entry: Entry, failure: Option<FailureKind>) -> StoredEntry {
+    fn of(entry: Entry) -> StoredEntry {
         let label = Label {
             route: entry.route,
             method: entry.method,
@@ -61,10 +81,8 @@ impl StoredEntry {
             job: entry.job,
             label: serde_json::to_string(&label).expect("it is plain data"),
             state: match entry.state {
-                JobState::Queued => "queued",
-                JobState::Running => "running",
                 JobState::AwaitingCallback => "awaiting",
-                JobState::Completed | JobState::Failed | JobState::Cancelled => "ended",
+                other => other.name(),
             }
             .into(),
             created: millis(entry.created),
@@ -72,9 +90,14 @@ impl StoredEntry {
             ended: entry.finished.map(millis),
             status: entry.status,
             size: entry.response_bytes,
-            failure,
+            failure: None,
+            code: entry.code,
             webhook: entry.webhook,
             webhook_error: entry.webhook_error,
+            request_id: entry.request_id,
+            joined: Some(entry.joined).filter(|it| !it.0.is_empty()),
+            client: entry.client_name,
+            delivered: entry.delivered,
         }
     }
 
@@ -88,13 +111,12 @@ impl StoredEntry {
             method: label.method,
             path: label.path,
             state: match &*self.state {
-                _ if self.ended.is_some() => JobState::ended(self.failure),
-                "running" => JobState::Running,
                 "awaiting" => JobState::AwaitingCallback,
-                _ => JobState::Queued,
+                "ended" => JobState::ended(self.failure),
+                other => other.parse().unwrap_or(JobState::Queued),
             },
             status: self.status,
-            code: self.failure.map(|kind| kind.code().into()),
+            code: self.code.or(self.failure.map(|kind| kind.code().into())),
             request_bytes: label.size,
             response_bytes: self.size,
             created: time(self.created),
@@ -102,18 +124,58 @@ impl StoredEntry {
             finished: self.ended.map(time),
             webhook: self.webhook,
             webhook_error: self.webhook_error,
+            request_id: self.request_id,
+            joined: self.joined.unwrap_or_default(),
+            client_name: self.client,
+            delivered: self.delivered,
         })
+    }
+
+    fn packed(&self) -> Bytes {
+        let mut packed = Vec::with_capacity(320);
+        rmp_serde::encode::write_named(&mut packed, self).expect("it is plain data");
+        packed.into()
     }
 }
 
 pub fn unfinished(number: JobNumber, job: &Job) -> Option<StoredEntry> {
     let entry = Entry::of(number, job).filter(|_| job.is_notable());
-    entry.map(|it| StoredEntry::of(it, None))
+    entry.map(StoredEntry::of)
 }
 
-pub fn ended(report: &Report) -> StoredEntry {
-    let failure = report.outcome.as_ref().err();
-    StoredEntry::of(Entry::ended(report), failure.map(|it| it.kind))
+/// Notes a job's end, if it is notable or an incident.
+pub fn note_end(writes: &mut CommandList, report: &Report) {
+    if let Some(incident) = report.incident() {
+        add_incident(writes, Entry::ended(report), incident);
+    } else if report.is_notable {
+        let (job, entry) = (report.job, StoredEntry::of(Entry::ended(report)));
+        replace(writes, job, true, Some(entry));
+        if !report.is_delivered {
+            writes.push(command!["ZADD", Key("undelivered", ()), job, job]);
+        }
+    }
+}
+
+fn add_incident(writes: &mut CommandList, entry: Entry, incident: Incident) {
+    writes.begin(6);
+    writes.push_word("INCIDENT");
+    writes.push_word(&entry.job);
+    writes.push_word(incident.name());
+    writes.push_word(&(MOST_INCIDENTS as u64));
+    writes.push_word(&(entry.delivered == Some(false)));
+    writes.push_record(StoredEntry::of(entry).packed());
+}
+
+/// Has Redis do what [`Entry::apply`] does.
+pub fn apply(writes: &mut CommandList, job: JobNumber, note: &Note) {
+    writes.push(match note {
+        Note::Delivered => command!["ZREM", Key("undelivered", ()), job],
+        Note::Joined(ids) => command!["JOINED", job, ids.0[..]],
+        Note::Webhook(outcome) => {
+            let (state, cause) = (outcome.state().name(), outcome.cause().unwrap_or_default());
+            command!["WEBHOOK", job, state, cause]
+        }
+    });
 }
 
 pub fn replace(
@@ -127,9 +189,7 @@ pub fn replace(
     writes.push_word(&job);
     writes.push_word(&may_be_listed);
     if let Some(entry) = entry {
-        let mut packed = Vec::with_capacity(256);
-        rmp_serde::encode::write_named(&mut packed, &entry).expect("it is plain data");
-        writes.push_record(packed.into());
+        writes.push_record(entry.packed());
     }
 }
 
@@ -150,17 +210,27 @@ pub async fn search(commands: &Commands, prefix: &str, query: &Query) -> Result<
             query.limit.clamp(READ_AT_ONCE / 4, READ_AT_ONCE),
         ));
         let (members,): (Vec<(Vec<u8>, f64)>,) = commands.query(&range).await?;
-        let Some((_, last)) = members.last() else {
+        let (Some((_, first)), Some((_, last))) = (members.first(), members.last()) else {
             break;
         };
         rest.after = Some(JobNumber(*last as u64));
+        let mut range = redis::pipe();
+        range.zrangebyscore(
+            format!("{prefix}undelivered"),
+            first.min(*last),
+            first.max(*last),
+        );
+        let (undelivered,): (HashSet<u64>,) = commands.query(&range).await?;
         for (member, _) in members {
             // Format 1 listed an unfinished job by its number alone.
             let stored = match member.first() {
                 Some(b'0'..=b'9') => format_1::unfinished_entry(commands, &member).await,
                 _ => rmp_serde::from_slice(&member).ok(),
             };
-            let entry = stored.and_then(StoredEntry::entry);
+            let mut entry = stored.and_then(StoredEntry::entry);
+            if let Some(entry) = entry.as_mut().filter(|it| it.delivered == Some(false)) {
+                entry.delivered = Some(!undelivered.contains(&{ entry.job.0 }));
+            }
             found.extend(entry.filter(|it| query.filter.matches(it)));
         }
     }
@@ -177,6 +247,15 @@ impl RedisStore {
 }
 
 impl Partition {
+    /// Outlasts an outage. `place` is given up once Redis has the entry.
+    pub fn add_incident(&self, entry: Entry, incident: Incident, place: impl Send + 'static) {
+        let add = move |ledger: &mut Ledger, _| {
+            let entry = entry.clone().numbered(|| ledger.tables.next_job());
+            add_incident(&mut ledger.tables.writes, entry, incident);
+        };
+        drop(self.submit(IfDown::Wait, add, |_, ()| drop(place)));
+    }
+
     async fn page(&self, query: &Query) -> Result<Vec<Entry>, Down> {
         let (mut jobs, tickets) = self.in_hand().jobs_and_tickets();
         match query.filter.job {

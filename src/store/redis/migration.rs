@@ -240,6 +240,8 @@ impl Migration<'_> {
                     .unwrap_or(Err(FailureKind::Lost.into())),
                 at: old.ended.map_or(self.store.now(), time),
                 delivered: None,
+                // Format 1 did not say, and only a result that is known to be undelivered is logged.
+                is_delivered: true,
             },
         };
         let mut tickets = Vec::new();
@@ -280,6 +282,7 @@ impl Migration<'_> {
             gives_up: None,
             created: time(old.created),
             started: old.started.map(time),
+            joined: None,
             tokens: old.tokens.clone().map(Arc::new),
             limits: Arc::new(limits(&old.terms, &route)?),
             state,
@@ -325,7 +328,7 @@ impl Migration<'_> {
             .ok_or("a request has no target")?;
         let arrival = Arrival {
             route: route.clone(),
-            head: Head::new(method.parse()?, target, fields),
+            head: Head::new(method.parse()?, target, fields, None),
             body,
             known_digest: digest.finish(),
             caller: Caller {

@@ -50,7 +50,7 @@ pub use partition::Partition;
 pub use reconnect::open;
 
 use super::{Down, UpstreamView};
-use crate::config::{Config, Mode, PartitionId, Redis};
+use crate::config::{Config, PartitionId, Redis};
 use crate::job::{self, Id, JobNumber};
 use crate::message::{Budget, Request, random};
 use health::Health;
@@ -164,6 +164,6 @@ impl RedisStore {
 
 fn with_shared_reads(config: &Config) -> impl Iterator<Item = PartitionId> {
     let routes = config.routes.iter();
-    let sharing = routes.filter(|it| it.mode != Mode::Pass && !it.coalesce_methods.is_empty());
+    let sharing = routes.filter(|it| it.mode.has_jobs() && !it.coalesce_methods.is_empty());
     sharing.map(|it| it.partition)
 }

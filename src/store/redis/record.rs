@@ -11,7 +11,8 @@ use super::{Context, NodeId};
 use crate::config::RedirectBudget;
 use crate::job::{self, Claim, FailureKind, Fingerprint, Id, RouteId, Time};
 use crate::message::{
-    Arrival, Caller, Chain, Extent, Fields, Head, Kept, Message, Request, Response, StoredCopy,
+    Arrival, Caller, Chain, ErrorFormat, Extent, Fields, Head, Kept, Message, Request, RequestId,
+    Response, StoredCopy,
 };
 use crate::store::Outcome;
 
@@ -43,6 +44,7 @@ struct StoredRequest<'a> {
     #[serde(with = "serde_bytes")]
     address: [u8; 16],
     is_forwarded: bool,
+    request_id: Option<RequestId>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,6 +90,9 @@ struct StoredChain<'a> {
     body: Option<Fingerprint>,
     browser: Option<Fingerprint>,
     has_range: bool,
+    request_id: Option<RequestId>,
+    error_format: ErrorFormat,
+    trace_parent: Option<&'a str>,
 }
 
 fn encode(value: &impl Serialize) -> Bytes {
@@ -178,6 +183,7 @@ impl Context {
             stored.method.parse()?,
             stored.target.into(),
             Fields::from_lines(&stored.fields),
+            stored.request_id,
         );
         let arrival = Arrival {
             route: self
@@ -243,6 +249,9 @@ impl Context {
             browser: stored.browser,
             is_query_erased: false,
             has_range: stored.has_range,
+            request_id: stored.request_id,
+            error_format: stored.error_format,
+            trace_parent: stored.trace_parent.map(Into::into),
         }))
     }
 }
@@ -259,6 +268,7 @@ impl StoredRequest<'_> {
             body_digest: request.body_digest(),
             address: request.caller.address,
             is_forwarded: request.caller.is_forwarded,
+            request_id: request.head.request_id.clone(),
         }
     }
 }
@@ -309,6 +319,9 @@ impl StoredChain<'_> {
             body: chain.body.filter(|_| !chain.keeps_method()),
             browser: chain.browser,
             has_range: chain.has_range,
+            request_id: chain.request_id.clone(),
+            error_format: chain.error_format,
+            trace_parent: chain.trace_parent.as_deref(),
         }
     }
 }

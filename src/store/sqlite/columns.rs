@@ -7,9 +7,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::job::{
-    FailureKind, Fingerprint, JobNumber, JobState, KeyRules, Source, TicketKey, Time, WebhookState,
-    Work,
+    FailureKind, Fingerprint, Incident, JobNumber, JobState, JoinedIds, KeyRules, Source,
+    TicketKey, Time, WebhookState, Work,
 };
+use crate::message::{ErrorFormat, RequestId};
 
 /// A count that is never negative. SQLite's integers are signed.
 pub struct Count(pub u64);
@@ -45,6 +46,13 @@ const WORK: [(&str, Work); 3] = [
     ("call", Work::Call),
     ("callback", Work::Callback),
     ("batch", Work::Batch),
+];
+
+const ERROR_FORMATS: [(&str, ErrorFormat); 4] = [
+    ("json", ErrorFormat::Json),
+    ("xml", ErrorFormat::Xml),
+    ("soap11", ErrorFormat::Soap11),
+    ("soap12", ErrorFormat::Soap12),
 ];
 
 impl From<Duration> for Count {
@@ -100,6 +108,8 @@ stored_as_name!(
     FailureKind: FAILURES,
     Source: SOURCES,
     Work: WORK,
+    ErrorFormat: ERROR_FORMATS,
+    Incident: Incident::ALL.map(|it| (it.name(), it)),
     WebhookState: WebhookState::ALL.map(|it| (it.name(), it)),
     JobState: JobState::ALL.map(|it| (it.name(), it))
 );
@@ -115,6 +125,30 @@ impl<T: DeserializeOwned> FromSql for Packed<T> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         let unpacked = rmp_serde::from_slice(value.as_blob()?);
         unpacked.map(Packed).map_err(FromSqlError::other)
+    }
+}
+
+impl ToSql for RequestId {
+    fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
+        self.with_text(|it| it.to_sql(column))
+    }
+}
+
+impl FromSql for RequestId {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        value.as_str().map(RequestId::from)
+    }
+}
+
+impl ToSql for JoinedIds {
+    fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
+        Some(&self.0).filter(|it| !it.is_empty()).to_sql(column)
+    }
+}
+
+impl FromSql for JoinedIds {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        Option::column_result(value).map(|it| JoinedIds(it.unwrap_or_default()))
     }
 }
 

@@ -7,21 +7,47 @@ use rusqlite::{Connection, Row, ToSql, params};
 
 use super::columns::Count;
 use super::{Fault, StoreError, file};
-use crate::job::{JobNumber, JobState, Time, WebhookOutcome};
-use crate::store::history::{Archive, ArchiveError, Entry, Filter, Query};
+use crate::job::{Incident, JobNumber, JobState, Note, Time};
+use crate::store::history::{
+    Archive, ArchiveError, Entry, Filter, MOST_INCIDENTS, Query, Unwritten,
+};
 
 /// Rows forgotten in one transaction, so that it does not hold up the server.
 const PAGE: usize = 2000;
 
-const MATCHES: &str = "(?1 IS NULL OR route = ?1) AND (?2 IS NULL OR state = ?2)
+/// Leaves out most of the rows that a filter would. [`Filter::matches`] has the last word.
+const MAY_MATCH: &str = "(?1 IS NULL OR route = ?1) AND (?2 IS NULL OR state = ?2)
     AND (?3 IS NULL OR created >= ?3) AND (?4 IS NULL OR created < ?4)
-    AND (?5 IS NULL OR finished IS NULL OR finished > ?5) AND job BETWEEN ?6 AND ?7";
+    AND (?5 IS NULL OR finished IS NULL OR finished > ?5) AND job BETWEEN ?6 AND ?7
+    AND (?8 IS NULL OR request_id = ?8 OR instr(joined_request_ids, ?8))
+    AND (?9 IS NULL OR client_name = ?9 COLLATE NOCASE) AND (?10 IS NULL OR delivered = ?10)";
 
-pub fn write(db: &Connection, entry: &Entry) -> rusqlite::Result<()> {
-    let sql =
-        "INSERT INTO history VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)
+/// The table in a file that no server has opened since format 1.
+const FORMAT_1: &str = "(SELECT *, NULL AS webhook, NULL AS webhook_error, NULL AS request_id,
+    NULL AS joined_request_ids, NULL AS client_name, NULL AS delivered FROM history)";
+
+/// Writes the entries of jobs that have ended, and forgets the oldest incidents if there are then too many.
+pub fn add(db: &Connection, ended: &[Unwritten]) -> rusqlite::Result<()> {
+    for (entry, incident) in ended {
+        write(db, entry, *incident)?;
+    }
+    let has_grown = |kind: &Incident| ended.iter().any(|it| it.1 == Some(*kind));
+    for incident in Incident::ALL.into_iter().filter(has_grown) {
+        let sql = "DELETE FROM history WHERE incident = ?1 AND job <= (
+            SELECT job FROM history WHERE incident = ?1 ORDER BY job DESC LIMIT 1 OFFSET ?2)";
+        (db.prepare_cached(sql)?).execute(params![incident, Count(MOST_INCIDENTS as u64)])?;
+    }
+    Ok(())
+}
+
+/// An incident leaves the entry that its job already has as it is.
+pub fn write(db: &Connection, entry: &Entry, incident: Option<Incident>) -> rusqlite::Result<()> {
+    let sql = "INSERT INTO history
+        VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19)
         ON CONFLICT DO UPDATE SET state = ?5, status = ?6, code = ?7, response_bytes = ?9,
-            created = ?10, started = ?11, finished = ?12, webhook = ?13, webhook_error = ?14";
+            created = ?10, started = ?11, finished = ?12, webhook = ?13, webhook_error = ?14,
+            joined_request_ids = ?16, delivered = ?18, incident = NULL
+        WHERE ?19 IS NULL";
     db.prepare_cached(sql)?.execute(params![
         entry.job,
         entry.route,
@@ -37,26 +63,38 @@ pub fn write(db: &Connection, entry: &Entry) -> rusqlite::Result<()> {
         entry.finished,
         entry.webhook,
         entry.webhook_error,
+        entry.request_id,
+        entry.joined,
+        entry.client_name,
+        entry.delivered,
+        incident,
     ])?;
     Ok(())
 }
 
-/// A webhook that was given up stays on show, whatever comes of the job's others.
-pub fn note_webhook(
-    db: &Connection,
-    job: JobNumber,
-    outcome: &WebhookOutcome,
-) -> rusqlite::Result<()> {
-    let sql = "UPDATE history SET webhook = ?, webhook_error = ? WHERE job = ? AND webhook IS NOT 'failed'";
-    db.prepare_cached(sql)?
-        .execute(params![outcome.state(), outcome.cause(), job])?;
-    Ok(())
+/// Does to a row what [`Entry::apply`] does.
+pub fn apply(db: &Connection, job: JobNumber, note: &Note) -> rusqlite::Result<()> {
+    let update = |sql, values: &[&dyn ToSql]| db.prepare_cached(sql)?.execute(values).map(drop);
+    match note {
+        Note::Delivered => update(
+            "UPDATE history SET delivered = 1 WHERE job = ?",
+            params![job],
+        ),
+        Note::Joined(ids) => update(
+            "UPDATE history SET joined_request_ids = ? WHERE job = ?",
+            params![ids, job],
+        ),
+        Note::Webhook(outcome) => update(
+            "UPDATE history SET webhook = ?, webhook_error = ? WHERE job = ? AND webhook IS NOT 'failed'",
+            params![outcome.state(), outcome.cause(), job],
+        ),
+    }
 }
 
 /// A job that goes without ever ending was waiting for a client that did not come back.
 pub fn close(db: &Connection, job: JobNumber, now: Time) -> rusqlite::Result<()> {
     db.prepare_cached(
-        "UPDATE history SET state = ?, finished = ? WHERE job = ? AND finished IS NULL",
+        "UPDATE history SET state = ?, finished = ?, delivered = 0 WHERE job = ? AND finished IS NULL",
     )?
     .execute(params![JobState::Cancelled, now, job])?;
     Ok(())
@@ -108,55 +146,68 @@ impl HistoryReader {
         self.db.lock().take();
     }
 
+    /// `sql` is given the rows that may match, to follow `FROM`.
     fn select<T>(
         &self,
-        sql: &str,
+        sql: impl FnOnce(&str) -> String,
         query: &Query,
-        read: impl FnMut(&Row) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>, ArchiveError> {
+        read: impl FnOnce(rusqlite::Rows) -> rusqlite::Result<T>,
+    ) -> Result<T, ArchiveError> {
         let (filter, [first, last]) = (&query.filter, query.span());
-        let values: [&dyn ToSql; 7] = [
-            &filter.route,
-            &filter.state,
-            &filter.created_since,
-            &filter.created_before,
-            &filter.forgotten_until,
-            &first,
-            &last,
+        let values = params![
+            filter.route,
+            filter.state,
+            filter.created_since,
+            filter.created_before,
+            filter.forgotten_until,
+            first,
+            last,
+            filter.request_id,
+            filter.client_name,
+            filter.delivered,
         ];
         let db = self.db.lock();
         let db = db.as_ref().ok_or("the store is closed")?;
-        let rows = db
-            .prepare(sql)
-            .and_then(|mut it| it.query_map(values, read)?.collect());
-        Ok(rows.map_err(|error| Fault::from(error).at(&self.path))?)
+        let format = db.pragma_query_value(None, "user_version", |row| row.get::<_, i32>(0));
+        let selected = format.and_then(|format| {
+            let table = if format == 1 { FORMAT_1 } else { "history" };
+            read(
+                db.prepare(&sql(&format!("{table} WHERE {MAY_MATCH}")))?
+                    .query(values)?,
+            )
+        });
+        Ok(selected.map_err(|error| Fault::from(error).at(&self.path))?)
     }
 }
 
 impl Archive for HistoryReader {
     fn page(&self, query: &Query) -> Result<Vec<Entry>, ArchiveError> {
         let order = if query.is_newest_first { "DESC" } else { "ASC" };
-        let limit = query.limit;
-        let sql =
-            format!("SELECT * FROM history WHERE {MATCHES} ORDER BY job {order} LIMIT {limit}");
-        self.select(&sql, query, entry)
+        let sql = |rows: &str| format!("SELECT * FROM {rows} ORDER BY job {order}");
+        self.select(sql, query, |rows| {
+            let is_wanted = |it: &rusqlite::Result<Entry>| {
+                it.as_ref().map_or(true, |it| query.filter.matches(it))
+            };
+            rows.mapped(entry)
+                .filter(is_wanted)
+                .take(query.limit)
+                .collect()
+        })
     }
 
     fn count(&self, filter: &Filter) -> Result<u64, ArchiveError> {
-        let sql = format!("SELECT count(*) FROM history WHERE {MATCHES}");
-        let counts = self.select(&sql, &Query::all(filter.clone()), |row| {
-            row.get::<_, Count>(0)
-        })?;
-        Ok(counts.iter().map(|count| count.0).sum())
+        if filter.request_id.is_some() || filter.path.is_some() || filter.status.is_some() {
+            return self.count_by_pages(filter);
+        }
+        let sql = |rows: &str| format!("SELECT count(*) FROM {rows}");
+        self.select(sql, &Query::all(filter.clone()), |rows| {
+            rows.mapped(|row| row.get::<_, Count>(0).map(|it| it.0))
+                .sum()
+        })
     }
 }
 
 fn entry(row: &Row) -> rusqlite::Result<Entry> {
-    // A file that no server has opened since format 1 lacks these columns.
-    let (webhook, webhook_error) = match row.as_ref().column_count() {
-        ..=12 => (None, None),
-        _ => (row.get(12)?, row.get(13)?),
-    };
     Ok(Entry {
         job: row.get(0)?,
         route: row.get(1)?,
@@ -170,7 +221,11 @@ fn entry(row: &Row) -> rusqlite::Result<Entry> {
         created: row.get(9)?,
         started: row.get(10)?,
         finished: row.get(11)?,
-        webhook,
-        webhook_error,
+        webhook: row.get(12)?,
+        webhook_error: row.get(13)?,
+        request_id: row.get(14)?,
+        joined: row.get(15)?,
+        client_name: row.get(16)?,
+        delivered: row.get(17)?,
     })
 }

@@ -127,6 +127,7 @@ impl Loader<'_> {
                 },
                 at: row.get("ended")?,
                 delivered: row.get("delivered")?,
+                is_delivered: row.get("is_delivered")?,
                 downloads: unpacked(row, "downloads")?.unwrap_or_default(),
             },
             unfinished => {
@@ -153,6 +154,7 @@ impl Loader<'_> {
         let record = JobRecord {
             started: row.get("started")?,
             tokens: url_token.map(|url| Arc::new(Tokens { url, tracking })),
+            joined: (row.get::<_, Option<_>>("joined_request_ids")?).map(Box::new),
             number: row.get("number")?,
             claim,
             sender: row.get("sender")?,
@@ -204,6 +206,9 @@ impl Loader<'_> {
             browser: row.get("browser")?,
             is_query_erased: row.get("is_query_erased")?,
             has_range: row.get("has_range")?,
+            request_id: row.get("request_id")?,
+            error_format: row.get("error_format")?,
+            trace_parent: row.get("trace_parent")?,
         };
         let deposit = request.as_ref().map(job::Request::deposit);
         let deposit = deposit.unwrap_or_else(|| self.deposit(&chain.target));
@@ -252,13 +257,19 @@ impl Loader<'_> {
         if let Some(request) = self.requests.get(&id) {
             return Ok(request.clone());
         }
-        let (stored, (name, matches, upstream, caller)) = self.message(id, |row| {
+        let (stored, (name, matches, upstream, caller, request_id)) = self.message(id, |row| {
             let caller = Caller {
                 address: row.get("address")?,
                 is_forwarded: row.get("is_forwarded")?,
             };
             let text = |column| row.get::<_, String>(column);
-            Ok((text("route")?, text("matches")?, text("upstream")?, caller))
+            Ok((
+                text("route")?,
+                text("matches")?,
+                text("upstream")?,
+                caller,
+                row.get("request_id")?,
+            ))
         })?;
         let same_requests = |route: &Route| route.matcher.to_string() == matches;
         let same_upstream = |route: &Route| route.upstream.to_string() == upstream;
@@ -266,7 +277,7 @@ impl Loader<'_> {
         let target = PathAndQuery::try_from(stored.line.1).map_err(Fault::damaged)?;
         let arrival = Arrival {
             route: self.route(name, &[&same_requests, &same_upstream]),
-            head: Head::new(method, target.as_str().into(), stored.fields),
+            head: Head::new(method, target.as_str().into(), stored.fields, request_id),
             body: stored.body,
             known_digest: stored.body_digest,
             caller,

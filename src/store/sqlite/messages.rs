@@ -71,7 +71,7 @@ impl Copying {
         };
         let fields = fields.to_lines();
         let line = [first.as_bytes(), b" ", second].concat();
-        let sql = "INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let sql = "INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         db.prepare_cached(sql)?.execute(params![
             self.extent.id,
             line,
@@ -83,6 +83,7 @@ impl Copying {
             request.map(|it| it.route.upstream.to_string()),
             request.map(|it| it.caller.address),
             request.map(|it| it.caller.is_forwarded),
+            request.and_then(|it| it.head.request_id.as_ref()),
         ])?;
         Ok(())
     }

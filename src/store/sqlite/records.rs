@@ -38,11 +38,9 @@ impl<'a> Rows<'a> {
             written: HashMap::new(),
             unstaged,
         };
-        for entry in &batch.ended {
-            history::write(db, entry)?;
-        }
-        for (job, outcome) in &batch.webhooks_ended {
-            history::note_webhook(db, *job, outcome)?;
+        history::add(db, &batch.ended)?;
+        for (job, note) in &batch.notes {
+            history::apply(db, *job, note)?;
         }
         if let Some(pauses) = &batch.pauses {
             db.execute("DELETE FROM paused_routes", [])?;
@@ -62,7 +60,7 @@ impl<'a> Rows<'a> {
 
     fn job(&mut self, job: &JobRecord<Arc<Request>>) -> Result<(), Fault> {
         let (mut ended, mut delivered, mut failure) = (None, None, None);
-        let mut unfinished = None;
+        let (mut unfinished, mut is_delivered) = (None, false);
         let request = |it: &Arc<Request>| Some(Message::Request(it.clone()));
         let (state, message) = match &job.state {
             Recorded::Dormant(it) => ("dormant", request(it)),
@@ -73,10 +71,11 @@ impl<'a> Rows<'a> {
                 outcome,
                 at,
                 delivered: first,
+                is_delivered: has_reached_client,
                 downloads,
             } => {
                 unfinished = Some(downloads).filter(|it| !it.is_empty());
-                (ended, delivered) = (Some(*at), *first);
+                (ended, delivered, is_delivered) = (Some(*at), *first, *has_reached_client);
                 failure = outcome.as_ref().err().map(|it| it.kind);
                 let mut result = outcome.clone().ok().map(Message::Response);
                 // One body that does not fit must not keep every other record off the disk.
@@ -97,9 +96,10 @@ impl<'a> Rows<'a> {
                     Recorded::Awaiting(_) => JobState::AwaitingCallback,
                     _ => JobState::Queued,
                 },
+                joined: job.joined.as_deref().cloned().unwrap_or_default(),
                 ..Entry::unfinished(job.number, request, job.created, job.started)
             };
-            history::write(self.db, &entry)?;
+            history::write(self.db, &entry, None)?;
         }
         let (key, content, rules) = match job.claim.join {
             Join::Keyed {
@@ -110,8 +110,7 @@ impl<'a> Rows<'a> {
             Join::Never | Join::Read { .. } => (None, None, None),
         };
         let message = message.map(|it| self.message(it)).transpose()?;
-        let sql =
-            "INSERT OR REPLACE INTO jobs VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
+        let sql = "INSERT OR REPLACE INTO jobs VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
         self.db.prepare_cached(sql)?.execute(params![
             job.number,
             state,
@@ -137,6 +136,8 @@ impl<'a> Rows<'a> {
             job.not_before,
             job.gives_up,
             unfinished.map(Packed),
+            job.joined.as_deref(),
+            is_delivered,
         ])?;
         Ok(())
     }
@@ -156,8 +157,7 @@ impl<'a> Rows<'a> {
         let needs_body = ticket.delivered.is_none() || (hops_in_place && !chain.is_navigation);
         let request = ticket.request.clone().map(Message::Request);
         let request = request.map(|it| self.message(it)).transpose()?;
-        let sql =
-            "INSERT OR REPLACE INTO tickets VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
+        let sql = "INSERT OR REPLACE INTO tickets VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
         self.db.prepare_cached(sql)?.execute(params![
             ticket.key,
             ticket.job,
@@ -182,6 +182,9 @@ impl<'a> Rows<'a> {
             chain.has_range,
             ticket.downloader.as_ref().map(Packed),
             ticket.webhook.as_ref().map(Packed),
+            chain.request_id,
+            chain.error_format,
+            chain.trace_parent,
         ])?;
         Ok(())
     }

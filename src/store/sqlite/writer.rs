@@ -109,7 +109,7 @@ impl Writer {
         let batch = self.store.take_batch(&mut self.bodies.staging);
         let is_idle = batch.changes.is_empty()
             && batch.ended.is_empty()
-            && batch.webhooks_ended.is_empty()
+            && batch.notes.is_empty()
             && batch.pauses.is_none()
             && self.retry.is_none()
             && (self.garbage.is_empty() || !erase_now);

@@ -53,6 +53,11 @@ const actions = {
   fetch: (page, ...request) => page.evaluate(fetchInPage, request),
   press: (page, selector) => page.click(selector).then(() => "pressed"),
   choose: (page, selector, value) => page.selectOption(selector, value),
+  enter: async (page, selector, text) => {
+    await page.fill(selector, text);
+    await page.press(selector, "Enter");
+    return "entered";
+  },
   protocol: (page) => page.evaluate(() => performance.getEntriesByType("navigation")[0].nextHopProtocol),
   download: async (page, selector) => {
     const [download] = await Promise.all([page.waitForEvent("download"), page.click(selector)]);

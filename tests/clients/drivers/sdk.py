@@ -28,17 +28,22 @@ def with_anthropic(url):
     )
 
 
-def with_zeep(url):
+def with_zeep(url, binding="Binding"):
     import zeep
 
     client = zeep.Client(str(Path(__file__).with_name("report.wsdl")))
-    return client.create_service("{urn:reports}Binding", url).Report(year="2024")
+    service = client.create_service(f"{{urn:reports}}{binding}", url)
+    try:
+        return service.Report(year="2024")
+    except zeep.exceptions.Fault as fault:
+        code = fault.detail.findtext("{*}problem/{*}code")
+        return f"fault: {fault.code} {code} {fault.message}"
 
 
-def main(sdk, url):
+def main(sdk, *arguments):
     call = {"openai": with_openai, "anthropic": with_anthropic, "zeep": with_zeep}[sdk]
     try:
-        print(call(url))
+        print(call(*arguments))
     except Exception as error:  # noqa: BLE001 - each SDK has errors of its own
         print("failed:", getattr(error, "status_code", error))
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::{Config, Overrides};
-use crate::front::{Routing, build_request};
-use crate::message::{Budget, Caller, Kept, Request, Response};
+use crate::front::{Problem, Routing, build_request};
+use crate::message::{Budget, Caller, Head, Kept, Request, Response};
 
 /// Enough for a download to be resumed, and yet kept within its record on Redis.
 pub const LARGE_BODY: usize = 33 << 10;
@@ -204,8 +204,12 @@ impl Ask {
             build_request(
                 budget,
                 it,
-                crate::message::Head::of(&head),
+                Head {
+                    request_id: Some(format!("client-{client}").as_str().into()),
+                    ..Head::of(&head)
+                },
                 Default::default(),
+                |_| Problem::NoRoom,
             )
             .ok()
         });

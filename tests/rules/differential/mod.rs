@@ -94,7 +94,13 @@ fn every_store_resumes_trickles_and_sends_webhooks_alike() {
             ));
         }
     }
-    for event in ["from Resume", "follows its redirect", "after 2 failures"] {
+    for event in [
+        "from Resume",
+        "follows its redirect",
+        "after 2 failures",
+        "delivered: Some(false)",
+        "joined by \"client-",
+    ] {
         assert!(
             seen.iter().any(|it| it.contains(event)),
             "no client {event}"

@@ -10,7 +10,8 @@ use super::messages::Settings;
 use super::site::{Fault, Site};
 use crate::config::{Config, Route};
 use crate::job::{JobNumber, Medium, ServerSet, Setback, Time, WebhookAttempt};
-use crate::message::{Budget, Request};
+use crate::message::{Budget, Chain, Request};
+use crate::store::history::{Entry, Filter, Query};
 use crate::store::sqlite::Journal;
 use crate::store::{Clock, Observer, Report, Slot, Store};
 
@@ -38,6 +39,10 @@ impl Observer for Engine {
     fn ended(&self, _: &Report) {}
 
     fn requeued(&self, _: &Request, _: Setback) {}
+
+    fn undelivered(&self, _: &Entry) {}
+
+    fn expired_undelivered(&self, _: JobNumber, _: &Chain) {}
 }
 
 impl Process {
@@ -59,6 +64,18 @@ impl Process {
             budget,
             down: ServerSet::default(),
         }
+    }
+
+    pub async fn history(&self) -> Vec<Entry> {
+        // A pause returns once it is on disk, and so is all that came before it.
+        let route = &self.config.routes[0].name;
+        for is_paused in [true, false] {
+            self.store.set_paused(route, is_paused).await.unwrap();
+        }
+        self.store
+            .jobs(Query::all(Filter::default()))
+            .await
+            .unwrap()
     }
 
     /// Does nothing unless the store is Redis.

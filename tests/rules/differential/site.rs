@@ -13,7 +13,7 @@ use super::relay::{Cut, Relay};
 use crate::job::JobNumber;
 
 /// Redis's keys that are about nodes, or are totals and history, and so outlive every job.
-const LASTING_KEYS: [&str; 12] = [
+const LASTING_KEYS: [&str; 14] = [
     "format",
     "totals",
     "leases",
@@ -22,6 +22,8 @@ const LASTING_KEYS: [&str; 12] = [
     "routes",
     "verdicts",
     "history",
+    "incidents",
+    "undelivered",
     "writes",
     "durations",
     "expired",

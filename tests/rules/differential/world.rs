@@ -23,6 +23,7 @@ use crate::job::{
     Setback, Source, StreamReason, Time, Token, Work,
 };
 use crate::message::{Body, Chain, Response};
+use crate::store::history::Entry;
 use crate::store::{AdmitOptions, Answer, Promise, Slot, Stage, Visit};
 
 const FIRST_MOMENT: Time = Time(1_800_000_000_000_000);
@@ -122,6 +123,10 @@ pub fn play(site: &Site, script: &Script) -> Transcript {
             world = run(&runtime, World::recover(site, world.stop()));
         }
         run(&runtime, world.look_at_ids(script.polls_statuses));
+        // SQLite and Redis lose different unfinished jobs in a crash, and so list different ones.
+        if matches!(operation, Operation::WindDown) && script.scenario != Scenario::Crashes {
+            run(&runtime, world.list_history());
+        }
         seen.push(std::mem::take(&mut world.past.seen));
         playing.2 += 1;
     }
@@ -585,6 +590,27 @@ impl<'a> World<'a> {
     fn wait(&mut self, span: Duration) {
         self.past.now = self.past.now + span;
         self.process.advance(span);
+    }
+
+    /// Leaves out the jobs' numbers, which differ among the stores.
+    async fn list_history(&mut self) {
+        let drops_answer = |id: &str| {
+            self.past.clients[id["client-".len()..].parse::<usize>().unwrap()].drops_answer
+        };
+        let describe = |entry: Entry| {
+            let (sender, joined) = (entry.request_id.unwrap(), entry.joined);
+            // Redis counts a small result as delivered once a hop has collected it (docs/chain.md).
+            let delivered =
+                (entry.delivered).filter(|_| !joined.iter().chain([&*sender]).any(drops_answer));
+            let outcome = (entry.state, entry.status, entry.code);
+            format!(
+                "history has {sender}, joined by {:?}: {outcome:?}, delivered: {delivered:?}",
+                joined.0
+            )
+        };
+        let mut lines = Vec::from_iter(self.process.history().await.into_iter().map(describe));
+        lines.sort();
+        self.past.seen.extend(lines);
     }
 
     async fn wind_down(&mut self) {

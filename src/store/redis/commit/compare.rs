@@ -182,9 +182,7 @@ impl Changes<'_> {
         let mut woken: Vec<Topic> = Vec::new();
         if let Some(effects) = effects {
             for report in &effects.ended {
-                if report.is_notable {
-                    history::replace(writes, report.job, true, Some(history::ended(report)));
-                }
+                history::note_end(writes, report);
                 // A client that was told of a cancel or a timeout counts on its write never being sent.
                 if report.started.is_none() && report.claim.runs_once() {
                     let claim = job::Claim {
@@ -201,9 +199,8 @@ impl Changes<'_> {
                     ));
                 }
             }
-            for (job, outcome) in &effects.webhooks_ended {
-                let (state, cause) = (outcome.state().name(), outcome.cause().unwrap_or_default());
-                writes.push(command!["WEBHOOK", job, state, cause]);
+            for (job, note) in &effects.notes {
+                history::apply(writes, *job, note);
             }
             if effects
                 .watching

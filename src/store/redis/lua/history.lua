@@ -1,6 +1,7 @@
--- The history: a sorted set of entries, by job number.
+-- The history: a sorted set of entries, by job number. Three more sets list some of those jobs.
 
 local key = prefix .. 'history'
+local LISTS = { 'undelivered', 'incidents:failure', 'incidents:undelivered_write' }
 -- The entries that this call has set, and the last run of consecutive jobs whose old entries are to go.
 local entries, first, last = {}, nil, nil
 
@@ -32,14 +33,43 @@ function history.save()
   entries = {}
 end
 
--- Notes an attempt in the job's entry. A webhook that was given up stays on show.
-function writes.WEBHOOK(job, state, cause)
+-- Lists a job that has no entry yet, and keeps only the newest `most` of its kind.
+function writes.INCIDENT(job, kind, most, is_undelivered, entry)
+  if entries[job] or call('ZCOUNT', key, job, job) > 0 then
+    return
+  end
+  local alike, undelivered = prefix .. 'incidents:' .. kind, buffer.sorted_sets.undelivered
+  entries[job], undelivered[job] = entry, is_undelivered == '1' and job
+  raw_call('ZADD', alike, job, job)
+  if raw_call('ZCARD', alike) > tonumber(most) then
+    local oldest = raw_call('ZPOPMIN', alike)[1]
+    writes.HISTORY(oldest, '1')
+    undelivered[oldest] = false
+  end
+end
+
+local function change_entry(job, change)
   local packed = entries[job] or call('ZRANGEBYSCORE', key, job, job)[1]
-  local entry = packed and cmsgpack.unpack(packed)
-  if entry and entry.webhook ~= 'failed' then
-    entry.webhook, entry.webhook_error = state, cause ~= '' and cause or nil
+  if packed then
+    local entry = cmsgpack.unpack(packed)
+    change(entry)
     writes.HISTORY(job, '1', cmsgpack.pack(entry))
   end
+end
+
+-- Notes an attempt. A webhook that was given up stays on show.
+function writes.WEBHOOK(job, state, cause)
+  change_entry(job, function(entry)
+    if entry.webhook ~= 'failed' then
+      entry.webhook, entry.webhook_error = state, cause ~= '' and cause or nil
+    end
+  end)
+end
+
+function writes.JOINED(job, ids)
+  change_entry(job, function(entry)
+    entry.joined = ids
+  end)
 end
 
 function history.trim(most, retention)
@@ -54,6 +84,12 @@ function history.trim(most, retention)
       break
     elseif ended then
       forgotten = forgotten + call('ZREM', key, member)
+    end
+  end
+  if excess > 0 or forgotten > 0 then
+    local oldest = call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]
+    for _, name in ipairs(LISTS) do
+      call('ZREMRANGEBYSCORE', prefix .. name, '-inf', oldest and '(' .. oldest or '+inf')
     end
   end
   if excess > CHUNK * 8 or forgotten > CHUNK / 2 then

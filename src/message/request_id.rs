@@ -1,0 +1,74 @@
+//! The name by which a request is known in logs, from the gateway to the upstream. It is no secret, and
+//! fetches nothing.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use uuid::Uuid;
+
+use super::url;
+
+#[derive(Clone, Debug)]
+pub enum RequestId {
+    /// Needs no allocation.
+    Made(Uuid),
+    Given(Arc<str>),
+}
+
+impl RequestId {
+    const LONGEST: usize = 128;
+
+    /// A UUID, since some upstreams refuse any other form.
+    pub fn new() -> RequestId {
+        RequestId::Made(uuid::Builder::from_random_bytes(rand::random()).into_uuid())
+    }
+
+    /// `None` unless `value` is short and printable, with no space and no ticket's id in it.
+    pub fn parse(value: &[u8]) -> Option<RequestId> {
+        let is_plain =
+            (1..=Self::LONGEST).contains(&value.len()) && value.iter().all(u8::is_ascii_graphic);
+        let text = str::from_utf8(value).ok().filter(|_| is_plain)?;
+        (url::without_ids(text) == text).then(|| RequestId::Given(text.into()))
+    }
+
+    pub fn with_text<T>(&self, work: impl FnOnce(&str) -> T) -> T {
+        match self {
+            RequestId::Made(id) => work(id.hyphenated().encode_lower(&mut Uuid::encode_buffer())),
+            RequestId::Given(text) => work(text),
+        }
+    }
+
+    /// The memory that it takes besides its own size.
+    pub(super) fn size(&self) -> u64 {
+        match self {
+            RequestId::Made(_) => 0,
+            RequestId::Given(text) => text.len() as u64,
+        }
+    }
+}
+
+impl fmt::Display for RequestId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.with_text(|text| f.write_str(text))
+    }
+}
+
+impl From<&str> for RequestId {
+    /// For the text that a store has kept.
+    fn from(text: &str) -> RequestId {
+        RequestId::Given(text.into())
+    }
+}
+
+impl Serialize for RequestId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.with_text(|text| serializer.serialize_str(text))
+    }
+}
+
+impl<'de> Deserialize<'de> for RequestId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<RequestId, D::Error> {
+        <&str>::deserialize(deserializer).map(RequestId::from)
+    }
+}
