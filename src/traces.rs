@@ -20,7 +20,7 @@ use url::Url;
 
 use crate::config::Route;
 use crate::job::{JobNumber, Time};
-use crate::message::{Chain, Fields, Head, RequestId};
+use crate::message::{Chain, Fields, Head, RequestId, method_for_log};
 
 const TRACEPARENT: &str = "traceparent";
 const NAME: &str = env!("CARGO_PKG_NAME");
@@ -197,7 +197,10 @@ impl Traces {
                 .request_id
                 .map(|it| ("longhold.request_id", it.to_string()));
             let attributes = [
-                ("http.request.method", subject.method.to_string()),
+                (
+                    "http.request.method",
+                    method_for_log(subject.method).to_owned(),
+                ),
                 (
                     "url.path",
                     subject.route.path_to_show(subject.target).into(),

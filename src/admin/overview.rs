@@ -63,6 +63,7 @@ pub async fn serve(State(admin): AdminState, Query(parameters): Query<Parameters
 fn observed(report: Report) -> Option<Value> {
     let row = |row: &Row| {
         let mut json = json!(row);
+        json["endpoint"] = row.endpoint().into();
         json["why"] = row.why().into();
         json
     };

@@ -37,6 +37,12 @@ impl Parts {
         }
         accepting.abort();
         server.close_idle();
+        if let writes @ 1.. = engine.writes_in_flight() {
+            tracing::warn!(
+                writes,
+                "passed or streamed writes are cut off, and history will not list them"
+            );
+        }
         engine.store.enter(Phase::Exiting);
         let _ = timeout(LAST_WORDS, until(|| server.open_connections() == 0)).await;
         journal.into_iter().for_each(Journal::close);

@@ -155,7 +155,7 @@ fn client_rule(client: &Client, head: &Parts) -> String {
     };
     let follows = match (client.redirect_budget.max_redirects, client.following) {
         (Some(0), _) => format!("follows no redirect of a {}", head.method),
-        (_, Following::Unknown) => "is taken to follow any number of redirects".into(),
+        (None, Following::Unknown) => "is taken to follow any number of redirects".into(),
         (most, following) => {
             let most = most.map_or("any number of".into(), |it| it.to_string());
             match following {

@@ -9,13 +9,14 @@ use super::table::{printable, table};
 use crate::observe::{Report, Row};
 use crate::store::history::ArchiveError;
 
-const HEADING: [&str; 11] = [
+const HEADING: [&str; 12] = [
     "ENDPOINT",
     "CLIENT",
     "REQUESTS",
     "MEDIAN",
     "95%",
     "LONGEST",
+    "CAN WAIT",
     "LEFT EARLY",
     "REDIRECTED",
     "WOULD FAIL",
@@ -53,11 +54,10 @@ pub fn run(options: Options) -> Result<String, ArchiveError> {
 
 fn describe(report: &Report) -> String {
     let (rows, since) = (&report.endpoints, &report.since);
-    let Some(first) = rows.first() else {
+    if rows.is_empty() {
         return format!("No request has been observed since {since}.\n");
-    };
+    }
     let total = |count: fn(&Row) -> u64| rows.iter().map(count).sum::<u64>();
-    let has_many_routes = rows.iter().any(|it| it.route != first.route);
     let mut parts = vec![
         format!(
             "Requests observed since {since}: {}. Redirect mode would have redirected {}; {} would have failed, and {} may have.",
@@ -66,11 +66,7 @@ fn describe(report: &Report) -> String {
             total(|it| it.would_fail),
             total(|it| it.may_fail),
         ),
-        table(
-            "",
-            HEADING.map(Into::into).into(),
-            rows.iter().map(|it| cells(it, has_many_routes)),
-        ),
+        table("", HEADING.map(Into::into).into(), rows.iter().map(cells)),
     ];
     if total(|it| it.left_early) > 0 {
         parts.push("A request whose client or gateway left early counts only for as long as it was waited for.".into());
@@ -82,21 +78,14 @@ fn describe(report: &Report) -> String {
     parts.join("\n\n")
 }
 
-fn cells(row: &Row, shows_route: bool) -> Vec<String> {
+fn cells(row: &Row) -> Vec<String> {
     let time = |millis| format!("{:.3}s", Duration::from_millis(millis).as_secs_f64());
-    let route = if shows_route {
-        format!(" ({})", row.route)
-    } else {
-        String::new()
-    };
-    let names = [
-        format!("{} {}{route}", row.method, row.path),
-        row.client.clone(),
-    ];
+    let names = [row.endpoint(), row.client.clone()];
     let counts = [row.left_early, row.redirected, row.would_fail, row.may_fail];
     (names.iter().map(|it| printable(it)))
         .chain([row.requests.to_string()])
         .chain([row.median_ms, row.p95_ms, row.max_ms].map(time))
+        .chain([row.can_wait_ms.map_or("-".into(), time)])
         .chain(counts.map(|it| it.to_string()))
         .chain([Some(row.why())
             .filter(|it| !it.is_empty())

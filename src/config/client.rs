@@ -108,6 +108,8 @@ type Row = (
 /// The name of every client that has no profile.
 pub const UNKNOWN_CLIENT: &str = "other";
 const ANY_CLIENT: &str = "*";
+/// Those of urllib3.
+const FEWEST_REDIRECTS: usize = 3;
 const BROWSER: &str = "mozilla/";
 const BROWSER_REDIRECTS: u32 = 20;
 /// Chromium follows 19 in a navigation, and a reload spends one on reaching the clean URL.
@@ -240,7 +242,18 @@ impl Profile {
         if !section.has("user_agent") {
             section.fault("user_agent", "this [[client]] needs a `user_agent`");
         }
+        if name == ANY_CLIENT && max_redirects > Some(FEWEST_REDIRECTS) {
+            let cause = format!(
+                "with `user_agent = \"*\"`, this also overrides the built-in clients, some of which follow only \
+                 {FEWEST_REDIRECTS} redirects, or none of a write"
+            );
+            section.warn("max_redirects", cause);
+        }
         section.reject_unknown_keys();
+        // An entry for every client says nothing of how any one is set up.
+        let following = max_redirects
+            .filter(|_| name != ANY_CLIENT)
+            .map(|_| Following::ByDefault);
         Profile {
             pattern: name.to_lowercase(),
             position: match name.as_str() {
@@ -250,7 +263,7 @@ impl Profile {
             name: name.into(),
             is_built_in: false,
             follows: Follows::All,
-            following: max_redirects.map(|_| Following::ByDefault),
+            following,
             redirect_budget,
             redirect_body: reads_body.map(|it| match it {
                 true => RedirectBody::Read,

@@ -140,7 +140,7 @@ impl Route {
     /// as private as the rest of a request.
     pub fn path_to_show<'a>(&'a self, target: &'a str) -> Cow<'a, str> {
         match self.persist {
-            true => url::for_log(url::path_of(target)),
+            true => url::path_for_log(target),
             false => self.matcher.path().into(),
         }
     }

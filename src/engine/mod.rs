@@ -156,6 +156,14 @@ impl Engine {
         self.store.phase() > Phase::Serving
     }
 
+    /// The writes that are being passed or streamed.
+    pub fn writes_in_flight(&self) -> usize {
+        self.streaming_writes
+            .iter()
+            .map(|it| it.load(Ordering::Relaxed))
+            .sum()
+    }
+
     /// Whether shutdown must stay in `phase`.
     pub fn owes_work(&self, phase: Phase) -> bool {
         let [early, late] = (self.streaming_writes.each_ref()).map(|it| it.load(Ordering::Relaxed));

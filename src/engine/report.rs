@@ -7,7 +7,7 @@ use tracing::{Level, event};
 use super::Engine;
 use crate::config::Route;
 use crate::job::{Incident, JobNumber, Setback, Work};
-use crate::message::{Chain, Request, RequestId};
+use crate::message::{Chain, Request, RequestId, method_for_log};
 use crate::store::Report;
 use crate::store::history::Entry;
 use crate::traces::Subject;
@@ -75,7 +75,7 @@ impl Engine {
                 job = { job.0 },
                 request_id = chain.request_id.as_ref().map(RequestId::to_string),
                 route = chain.route.name,
-                method = %chain.method,
+                method = %method_for_log(&chain.method),
                 path = &*chain.route.path_to_show(&chain.target),
                 client_name = &*chain.family,
                 cause = "its client did not come back before its id expired",

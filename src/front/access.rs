@@ -11,7 +11,7 @@ use http::{Method, Request, Version};
 use super::problem;
 use super::reply::Outgoing;
 use crate::config::Config;
-use crate::message::{Body, Caller, Chain, RequestId, url};
+use crate::message::{Body, Caller, Chain, RequestId, method_for_log, url};
 
 const LONGEST_TEXT: usize = 512;
 
@@ -61,7 +61,7 @@ impl Line {
             chain_id,
             client: (caller.has_address()).then(|| Ipv6Addr::from(caller.address).to_canonical()),
             method: request.method().clone(),
-            path: shown(request.uri().path()),
+            path: shown(&url::without_path_parameters(request.uri().path())),
             version: request.version(),
             user_agent: user_agent.map(|it| shown(&String::from_utf8_lossy(it.as_bytes()))),
             arrived: Instant::now(),
@@ -95,7 +95,7 @@ impl Drop for Line {
         tracing::info!(
             target: "access",
             client = self.client.map(tracing::field::display),
-            method = %self.method,
+            method = %method_for_log(&self.method),
             path = &*self.path,
             protocol = ?self.version,
             status = self.status,

@@ -59,6 +59,7 @@ pub fn serve(
         access::note_chain(&head, &now.chain);
         let tag = Tag::of_chain(&now.chain, &front.config.load()).in_json();
         let (urls, wait) = (front.urls(&now.chain, id), prefer.wait_on(&now.chain.route));
+        let method_asked = head.method.clone();
         let reply: Reply = match action {
             Action::View => {
                 let viewed = Box::pin(view(&front, &head, &now, urls)).await;
@@ -68,18 +69,18 @@ pub fn serve(
             }
             Action::Events => events::stream(front, id, now, &cors).into(),
             Action::Status if wait.is_zero() => {
-                status::response(StatusCode::OK, &now, urls, &cors).into()
+                respond(&front, &method_asked, id, Ok(now), &cors).into()
             }
             Action::Status => Reply::Held(Box::pin(async move {
                 front.engine.metrics.holds.inc();
                 let status = status_at_end(&front, id, wait).await;
-                respond(&front, id, status, &cors).into()
+                respond(&front, &method_asked, id, status, &cors).into()
             })),
             Action::Cancel => {
                 let cancelled = cancel(&front, id, now.chain.route.hold.max(SLOWEST_SYNC)).await;
                 match wants_html {
                     true => redirect(StatusCode::SEE_OTHER, urls.below("view"), &cors).into(),
-                    false => respond(&front, id, cancelled, &cors).into(),
+                    false => respond(&front, &method_asked, id, cancelled, &cors).into(),
                 }
             }
         };
@@ -155,9 +156,20 @@ async fn cancel(front: &Front, id: Id, limit: Duration) -> Result<Status, Proble
     }
 }
 
-fn respond(front: &Front, id: Id, status: Result<Status, Problem>, cors: &Cors) -> Response<Body> {
+fn respond(
+    front: &Front,
+    method: &Method,
+    id: Id,
+    status: Result<Status, Problem>,
+    cors: &Cors,
+) -> Response<Body> {
     match status {
-        Ok(it) => status::response(StatusCode::OK, &it, front.urls(&it.chain, id), cors),
+        Ok(status) => {
+            if method != Method::HEAD {
+                front.note_sent(&status, id);
+            }
+            status::response(StatusCode::OK, &status, front.urls(&status.chain, id), cors)
+        }
         Err(problem) => problem.response(cors),
     }
 }

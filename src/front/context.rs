@@ -10,13 +10,14 @@ use http::request::Parts;
 use super::links::Urls;
 use super::problem::{self, Problem};
 use super::send_back::SentBack;
+use super::status;
 use crate::config::{Config, Live, Route};
 use crate::engine::Engine;
 use crate::job::Id;
 use crate::message::headers::X_FORWARDED_FOR;
 use crate::message::{Caller, Chain, Inbound, Upload};
 use crate::metrics::Metrics;
-use crate::store::Answer;
+use crate::store::{Answer, Status};
 
 pub struct Front {
     pub(super) engine: Arc<Engine>,
@@ -61,6 +62,13 @@ impl Front {
     pub(super) fn count_answer(&self, route: &Route, answer: &Answer) {
         if answer.saved_call {
             self.engine.metrics.call_saved(&route.name, answer.source);
+        }
+    }
+
+    /// For a status document that is being sent.
+    pub(super) fn note_sent(&self, status: &Status, id: Id) {
+        if status::would_deliver(status, id) {
+            self.engine.store.delivered_in_status(id);
         }
     }
 

@@ -83,6 +83,7 @@ impl EventStream {
             true => Sent::Final,
             false => Sent::Update(snapshot(&status)),
         };
+        self.front.note_sent(&status, self.id);
         let document = status::document(&status, self.front.urls(&status.chain, self.id));
         Some(format!("event: status\ndata: {document}\n\n"))
     }

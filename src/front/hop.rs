@@ -1,5 +1,7 @@
 //! Decides what to do with a request for a URL that leads to a result.
 
+use std::sync::Arc;
+
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Either};
@@ -17,13 +19,15 @@ use super::returning::Returning;
 use super::{access, outage, page, reload, send_back};
 use crate::config::{PublicPrefix, Route, normal_path};
 use crate::job::{Fingerprint, Id};
-use crate::message::{Body, BodyDigest, Inbound, Priority, headers, url};
+use crate::message::{Body, BodyDigest, Chain, Inbound, Priority, headers, url};
 use crate::store::TicketState;
 
 pub enum HopAction {
     /// Hold the request, once the rest of its body has been discarded.
     Hold(Hold, Inbound),
     Respond(Response<Body>),
+    /// The request does not go on with this chain.
+    Refuse(Arc<Chain>),
     /// The id is only left over from a page's URL: this is a new request, for this target.
     NewRequest(Uri, Inbound),
 }
@@ -71,7 +75,9 @@ impl Hop {
         let can_ask_again = is_at_page && ticket.chain.is_reloadable();
         match verdict {
             Verdict::New if is_at_page => self.use_clean_url(body),
-            Verdict::New | Verdict::Unclear | Verdict::DependsOnBody => Err(Problem::NotAHop),
+            Verdict::New | Verdict::Unclear | Verdict::DependsOnBody => {
+                Ok(HopAction::Refuse(ticket.chain))
+            }
             _ if is_at_page && self.wants_clean_url(id, &ticket) => self.use_clean_url(body),
             _ if can_ask_again && !may_have_result => self.use_clean_url(body),
             _ if may_have_result => {

@@ -14,7 +14,7 @@ use super::problem::Problem;
 use super::reply::{Outgoing, Reply};
 use super::routing::Routed;
 use super::tunnel::Tunnel;
-use crate::config::Route;
+use crate::config::{Mode, Route};
 use crate::job::FailureKind;
 use crate::message::{Body, escape, headers};
 use crate::store::Store;
@@ -103,7 +103,12 @@ impl PassThrough {
                     Some(write) => passed.relay(write.until_end_of(body).await),
                     None => passed.relay(body),
                 };
+                // A dry run changes nothing that an upstream has sent.
+                let id_header = route.forwarding.request_id_header.as_str();
+                let is_tagged =
+                    route.mode == Mode::Observe && response.fields.get(id_header).is_some();
                 let mut outgoing = Outgoing::relayed(response, body);
+                outgoing.is_tagged = is_tagged;
                 if closes {
                     (outgoing.headers_mut())
                         .insert(header::CONNECTION, HeaderValue::from_static("close"));

@@ -109,15 +109,40 @@ impl Passed {
             (Some(it), _) => (Some(it.kind), Incident::Failure, "passed request failed"),
             (None, Some(500..)) => (None, Incident::Failure, "passed request failed"),
             (None, Some(_)) if is_lost_write => (None, Incident::UndeliveredWrite, UNDELIVERED),
-            (None, None) if is_lost_write => (
-                Some(FailureKind::Abandoned),
-                Incident::UndeliveredWrite,
-                UNDELIVERED,
-            ),
+            (None, None) if is_lost_write => return self.report_left(),
             (None, _) => return,
         };
-        let engine = &self.front.engine;
-        let arrived = engine.store.time_of(self.arrived);
+        let cause = (self.sent.error.as_deref())
+            .or(self.failure.as_ref().and_then(|it| it.cause.as_deref()));
+        (self.front.engine).report_incident(
+            &self.route,
+            self.entry(failure),
+            incident,
+            message,
+            cause,
+        );
+    }
+
+    /// Nobody was sent an error, and the code of a cancel would suggest that the write had no effect.
+    fn report_left(&self) {
+        let entry = Entry {
+            code: Some("client_left".into()),
+            ..self.entry(Some(FailureKind::Abandoned))
+        };
+        let cause =
+            Some("its client left before the upstream answered, and it may still take effect");
+        (self.front.engine).report_incident(
+            &self.route,
+            entry,
+            Incident::UndeliveredWrite,
+            UNDELIVERED,
+            cause,
+        );
+    }
+
+    fn entry(&self, failure: Option<FailureKind>) -> Entry {
+        let store = &self.front.engine.store;
+        let arrived = store.time_of(self.arrived);
         let entry = Entry {
             status: self.status,
             response_bytes: self.status.map(|_| self.sent.bytes),
@@ -125,15 +150,7 @@ impl Passed {
             delivered: Some(self.sent.is_whole),
             ..Entry::of_request(&self.route, &self.head, arrived)
         };
-        let cause = (self.sent.error.as_deref())
-            .or(self.failure.as_ref().and_then(|it| it.cause.as_deref()));
-        engine.report_incident(
-            &self.route,
-            entry.with_end(failure, engine.store.now()),
-            incident,
-            message,
-            cause,
-        );
+        entry.with_end(failure, store.now())
     }
 
     fn observe(&self) {

@@ -295,9 +295,8 @@ impl Problem {
         }
     }
 
-    /// Whether a request that is refused with this would have been served at a better time.
-    pub fn is_overload(&self) -> bool {
-        matches!(self.classify().0, 429 | 503)
+    pub fn is_clients_fault(&self) -> bool {
+        !matches!(self.classify().0, 429 | 500..)
     }
 
     pub fn code(&self) -> &'static str {

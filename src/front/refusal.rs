@@ -1,13 +1,16 @@
-//! A request that is turned away for lack of room, or of a store, is logged and listed like a failure.
+//! A request that is turned away for lack of room, of a store or of its job is logged and listed like a
+//! failure.
 
 use std::sync::Arc;
+
+use http::request::Parts;
 
 use super::context::Front;
 use super::problem::Problem;
 use super::routing::{Routing, build_request};
-use crate::config::Route;
+use crate::config::{Route, normal_path};
 use crate::job::{Fingerprint, Incident, JobState};
-use crate::message::{Head, Kept, Request};
+use crate::message::{Head, Kept, Request, RequestId};
 use crate::store::history::Entry;
 
 impl Front {
@@ -22,9 +25,21 @@ impl Front {
         })
     }
 
+    /// Nothing is known of the chain, so the hop is listed under its own URL and id.
+    pub(super) fn refuse_lost_hop(&self, hop: &Parts, request_id: RequestId) -> Problem {
+        let config = self.config.load();
+        let matched = config.route_for(hop, &normal_path(hop.uri.path()));
+        let route = matched.map_or_else(|| config.nearest_route(""), |it| it.route);
+        let head = Head {
+            request_id: Some(request_id),
+            ..Head::of(hop)
+        };
+        self.refuse(route, &head, Problem::JobLost)
+    }
+
     /// Gives `problem` back. A fault of the client's own is not reported.
     pub(super) fn refuse(&self, route: &Route, head: &Head, problem: Problem) -> Problem {
-        if problem.is_overload() {
+        if !problem.is_clients_fault() {
             let now = self.engine.store.now();
             let entry = Entry {
                 state: JobState::Failed,

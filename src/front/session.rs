@@ -110,6 +110,12 @@ impl Session {
                     )
                 }
                 (Ok(HopAction::Respond(response)), _) => return response.into(),
+                (Ok(HopAction::Refuse(chain)), _) => {
+                    access::note_chain(&hop.head, &chain);
+                    let mut outgoing = Problem::NotAHop.response(&hop.cors).into();
+                    Tag::of_chain(&chain, &hop.front.config.load()).apply(&mut outgoing);
+                    return Reply::Now(outgoing);
+                }
                 (Ok(HopAction::NewRequest(clean, body)), Some(mut session)) => {
                     hop.head.uri = clean;
                     let config = hop.front.config.load();
@@ -130,6 +136,7 @@ impl Session {
                     reply.map(|reply| map_outgoing(reply, fix_references))
                 }
                 (Ok(HopAction::NewRequest(..)), None) => Err(Problem::JobLost),
+                (Err(Problem::JobLost), _) => Err(hop.front.refuse_lost_hop(&hop.head, request_id)),
                 (Err(problem), _) => Err(problem),
             };
             match reply {

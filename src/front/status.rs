@@ -12,11 +12,12 @@ use serde_json::{Value, json};
 use super::cors::Cors;
 use super::links::Urls;
 use super::problem::{self, Problem};
-use crate::job::{self, JobState, LARGEST_IN_STATUS, Progress, QueueReason, Time};
+use crate::job::{self, Id, JobState, Progress, QueueReason, Time};
 use crate::message::{self, Body, Decoded, embed};
 use crate::store::{Stage, Status};
 
 const PREFERENCE_APPLIED: HeaderName = HeaderName::from_static("preference-applied");
+const LARGEST_BODY: u64 = 64 << 10;
 const LONGEST_RETRY_AFTER: u64 = 15;
 
 #[derive(Serialize)]
@@ -73,6 +74,16 @@ pub fn problem(status: &Status) -> Option<Problem> {
     };
     let (kind, is_write) = (failure.kind, status.has_effects);
     Some(Problem::Failed { kind, is_write })
+}
+
+/// Whether sending the status document would give a client an outcome that none has had yet.
+pub fn would_deliver(status: &Status, id: Id) -> bool {
+    let is_whole = |it: ResponseSummary| it.body.is_some() || it.size == Some(0);
+    match &status.stage {
+        _ if status.is_delivered => false,
+        Stage::Ended(Ok(response), _) => !id.is_navigation() && is_whole(summary(response, true)),
+        _ => has_ended(status),
+    }
 }
 
 /// The status document, as JSON on one line.
@@ -149,15 +160,15 @@ fn progress(progress: &Progress) -> Value {
 fn summary(response: &Arc<message::Response>, with_body: bool) -> ResponseSummary {
     let small = response
         .kept_body()
-        .filter(|it| with_body && it.len() <= LARGEST_IN_STATUS);
+        .filter(|it| with_body && it.len() <= LARGEST_BODY);
     let content_type = response.fields.get("content-type");
     ResponseSummary {
         status: response.status.as_u16(),
         content_type: content_type.map(|it| String::from_utf8_lossy(it).into()),
         size: job::Response::len(response),
         body: small.and_then(|it| {
-            let coded = it.slice(0, LARGEST_IN_STATUS).ok()?;
-            let content = Decoded::small(&response.fields, coded, LARGEST_IN_STATUS)?;
+            let coded = it.slice(0, LARGEST_BODY).ok()?;
+            let content = Decoded::small(&response.fields, coded, LARGEST_BODY)?;
             embed(response.fields.content_type(), &content)
         }),
     }

@@ -67,8 +67,8 @@ impl Tag {
                 };
                 problem::set_document(response, kind, &text);
             }
-            let id = HeaderValue::from_str(id).map(|it| (self.header.clone(), it));
-            response.headers_mut().extend(id);
+            let id = HeaderValue::from_str(id).expect("an id is printable");
+            response.headers_mut().insert(&self.header, id);
         });
     }
 }

@@ -87,6 +87,7 @@ async fn make_attempt(front: &Front, attempt: &WebhookAttempt) {
     };
     let (route, body) = (status.chain.route.clone(), body(front, id, &status, ended));
     let request_id = status.chain.request_id.as_ref().map(ToString::to_string);
+    let would_deliver = status::would_deliver(&status, id);
     drop(status);
     let sent = match turn.zip(target) {
         Some((Ok(turn), (url, _))) => {
@@ -118,6 +119,9 @@ async fn make_attempt(front: &Front, attempt: &WebhookAttempt) {
             request_id,
             "a webhook failed"
         );
+    }
+    if would_deliver && outcome.cause().is_none() {
+        engine.store.delivered_in_status(id);
     }
     let state = outcome.state();
     engine.store.end_webhook(attempt, outcome).await;

@@ -48,7 +48,7 @@ pub use forwarded::Forwarded;
 pub use idempotency::KeyFault;
 pub use range::{RangeRequest, Selection};
 pub use repeat::repeat_digest;
-pub use request::{Arrival, Head, Request, deposit};
+pub use request::{Arrival, Head, Request, deposit, method_for_log};
 pub use request_id::RequestId;
 pub use response::{Response, is_stream};
 pub use response_head::ResponseHead;

@@ -18,6 +18,7 @@ use crate::job::{self, Claim, Fingerprint, Join, Medium, RouteLimits, Sharing, T
 /// What a ticket, a job, their chain and their table entries take, with allocator overhead.
 const RECORD_BYTES: u64 = 1024;
 const TOKENS_AND_PROGRESS: u64 = 1536;
+const LONGEST_METHOD: usize = 32;
 
 #[derive(Clone)]
 pub struct Head {
@@ -51,6 +52,12 @@ pub struct Request {
 /// The memory that a ticket and a job need, with room for a small result.
 pub fn deposit(target: &str) -> u64 {
     RECORD_BYTES + target.len() as u64 + PREPAID_HEAD + PREPAID_BODY
+}
+
+/// A method may be any word, of any length.
+pub fn method_for_log(method: &Method) -> &str {
+    let name = method.as_str();
+    &name[..name.len().min(LONGEST_METHOD)]
 }
 
 impl Head {
@@ -91,7 +98,7 @@ impl Head {
 
     /// With no query and no id.
     pub fn path_for_log(&self) -> Cow<'_, str> {
-        url::for_log(url::path_of(&self.target))
+        url::path_for_log(&self.target)
     }
 
     pub fn to_parts(&self) -> Parts {

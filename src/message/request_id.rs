@@ -55,9 +55,9 @@ impl fmt::Display for RequestId {
 }
 
 impl From<&str> for RequestId {
-    /// For the text that a store has kept.
+    /// For the text that a store has kept. Only damage could make that unfit.
     fn from(text: &str) -> RequestId {
-        RequestId::Given(text.into())
+        RequestId::parse(text.as_bytes()).unwrap_or_else(RequestId::new)
     }
 }
 

@@ -96,7 +96,27 @@ pub fn query_of(target: &str) -> &str {
     target.split_once('?').map_or("", |(_, query)| query)
 }
 
-/// A path as operators are shown it.
+/// A target's path as operators are shown it.
+pub fn path_for_log(target: &str) -> Cow<'_, str> {
+    match without_path_parameters(path_of(target)) {
+        Cow::Borrowed(path) => for_log(path),
+        Cow::Owned(path) => for_log(&path).into_owned().into(),
+    }
+}
+
+/// Masks what follows a `;` in each segment, where Java's servers put a session's id.
+pub fn without_path_parameters(path: &str) -> Cow<'_, str> {
+    if !path.contains(';') {
+        return path.into();
+    }
+    let masked = |segment: &str| match segment.split_once(';') {
+        Some((name, _)) => format!("{name};…"),
+        None => segment.into(),
+    };
+    Vec::from_iter(path.split('/').map(masked)).join("/").into()
+}
+
+/// A client's text as operators are shown it.
 pub fn for_log(path: &str) -> Cow<'_, str> {
     match escape::readable(path) {
         Cow::Borrowed(path) => without_ids(path),

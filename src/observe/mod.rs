@@ -15,7 +15,7 @@ pub use report::{Report, Row};
 
 use crate::config::{Config, Route};
 use crate::job::Time;
-use crate::message::{Chain, Head, url};
+use crate::message::{Chain, Head, method_for_log, url};
 use forecast::Forecast;
 use table::{Key, Stats, Table};
 
@@ -48,20 +48,16 @@ impl Observations {
         let (client, is_navigation) = Chain::client_of(head, &route.clients);
         let forecast = match outcome.is_never_redirected {
             true => Forecast::default(),
-            false => Forecast::of(route, &client, is_navigation, outcome.took),
+            false => Forecast::of(route, &client, is_navigation, outcome),
         };
         let key = Key {
             route: route.name.clone(),
+            matches: route.matcher.to_string(),
             path: match route.persist {
                 true => folding::without_ids(url::path_of(&head.target)),
                 false => route.matcher.path().into(),
             },
-            method: head
-                .method
-                .as_str()
-                .chars()
-                .take(table::LONGEST_METHOD)
-                .collect(),
+            method: method_for_log(&head.method).into(),
             client: client.family,
         };
         let stats = Stats::of(outcome, forecast);

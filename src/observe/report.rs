@@ -21,6 +21,7 @@ pub struct Report {
 #[derive(Serialize, Deserialize)]
 pub struct Row {
     pub route: String,
+    pub route_matches: String,
     pub method: String,
     pub path: String,
     pub client: String,
@@ -28,6 +29,8 @@ pub struct Row {
     pub median_ms: u64,
     pub p95_ms: u64,
     pub max_ms: u64,
+    /// `None` if there is no limit, or if no request was slow.
+    pub can_wait_ms: Option<u64>,
     pub left_early: u64,
     pub redirected: u64,
     pub would_fail: u64,
@@ -46,6 +49,7 @@ impl Row {
         };
         Row {
             route: key.route.clone(),
+            route_matches: key.matches.clone(),
             method: key.method.clone(),
             path: key.path.clone(),
             client: key.client.to_string(),
@@ -53,11 +57,24 @@ impl Row {
             median_ms: stats.durations.percentile(50),
             p95_ms: stats.durations.percentile(95),
             max_ms: stats.durations.percentile(100),
+            can_wait_ms: (stats.can_wait.filter(|_| stats.is_slow()))
+                .map(|it| it.as_millis() as u64),
             left_early: stats.left_early,
             redirected: stats.redirected,
             would_fail: failing(true),
             may_fail: failing(false),
             reasons: stats.troubles.clone(),
+        }
+    }
+
+    /// The method and the path, and the route unless that takes every request.
+    pub fn endpoint(&self) -> String {
+        let (method, path) = (&self.method, &self.path);
+        match &*self.route_matches {
+            "/" => format!("{method} {path}"),
+            // A route with no name of its own is named after its path, which others may share.
+            rules if self.route.starts_with('/') => format!("{method} {path} (route {rules})"),
+            _ => format!("{method} {path} (route {})", self.route),
         }
     }
 

@@ -14,7 +14,7 @@ use crate::config::{ANY_SEGMENT, Client, Config, Route, Upstream};
 
 const PREAMBLE: &str = "\
 # Only the endpoints that were slow are redirected, and the rest stay in observe mode.
-# Keep your other settings, and put these routes before your own.";
+# Keep your other settings and routes. A path also matches all below it, so mind the order.";
 
 pub fn config(config: &Config, rows: &[Row]) -> Option<String> {
     let slow = Vec::from_iter(
@@ -23,10 +23,9 @@ pub fn config(config: &Config, rows: &[Row]) -> Option<String> {
     );
     let mut endpoints = BTreeMap::<_, Vec<&Row>>::new();
     for row in slow.iter().filter(|it| it.path != OTHER_PATHS) {
-        let place = config
-            .routes
-            .iter()
-            .position(|it| it.name == row.route && !it.is_batch);
+        let place = config.routes.iter().position(|it| {
+            it.name == row.route && it.matcher.to_string() == row.route_matches && !it.is_batch
+        });
         // A reload may have removed the route.
         let Some(place) = place else { continue };
         let route = &config.routes[place];
@@ -54,10 +53,14 @@ pub fn config(config: &Config, rows: &[Row]) -> Option<String> {
         lines.extend(route_table(route, path, rows));
         if top.is_none_or(|top| top.id != route.id) {
             lines.extend(settings(route));
-            lines.push(format!(
-                "# Copy the other keys of your route {:?} here.",
-                route.name
-            ));
+            let (name, rules) = (&route.name, route.matcher.to_string());
+            lines.push(format!("# Put this just before your route {name:?} ({rules:?}), and copy its other keys here."));
+        } else if config
+            .routes
+            .iter()
+            .any(|it| it.id != route.id && !it.is_batch)
+        {
+            lines.push("# Put this after your own routes.".into());
         }
     }
     lines.extend(client_tables(config, &slow));
@@ -118,6 +121,9 @@ fn route_table(route: &Route, path: &str, rows: &[&Row]) -> Vec<String> {
     lines.extend((!headers.is_empty()).then(|| setting("headers", headers)));
     lines.extend((route.edits.stripped_prefix.is_some()).then(|| setting("strip_prefix", true)));
     lines.push(setting("mode", "redirect"));
+    if !path.contains(char::is_alphabetic) {
+        lines.push("# This path has no word, and so matches nearly every request.".into());
+    }
     for row in rows {
         for trouble in row.reasons.keys() {
             let advice = match trouble {
@@ -129,6 +135,7 @@ fn route_table(route: &Route, path: &str, rows: &[&Row]) -> Vec<String> {
                 Trouble::UnknownClient => {
                     "Try it first, or give it a [[client]] with max_redirects = 0"
                 }
+                Trouble::CutOff => "Compare the report's CAN WAIT with how long the API takes",
                 Trouble::FollowsOnlyIfTold => continue,
             };
             let (method, client, why) = (&row.method, &row.client, trouble.explanation());
@@ -147,7 +154,8 @@ fn client_tables(config: &Config, rows: &[&Row]) -> Vec<String> {
     let table = |pattern| {
         [
             String::new(),
-            "[[client]]   # remove this once you know that it is told to follow redirects".into(),
+            "# No redirects, on any route, for each User-Agent that has this text. Remove it once you know that they follow.".into(),
+            "[[client]]".into(),
             setting("user_agent", pattern),
             setting("max_redirects", 0),
         ]

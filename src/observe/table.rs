@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Outcome;
 use super::durations::Durations;
@@ -9,13 +10,14 @@ use super::folding::Patterns;
 use super::forecast::{Forecast, Trouble};
 
 const MOST_ROWS: usize = 4000;
-pub const LONGEST_METHOD: usize = 20;
 /// The path of the rows that take what has no row of its own. There is one for each route and client.
 pub const OTHER_PATHS: &str = "(other)";
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     pub route: String,
+    /// The route's rules, since several may have one name.
+    pub matches: String,
     pub path: String,
     pub method: String,
     pub client: Arc<str>,
@@ -24,6 +26,8 @@ pub struct Key {
 #[derive(Default)]
 pub struct Stats {
     pub durations: Durations,
+    /// How long the client of the latest slow request could have waited. `None` is without limit.
+    pub can_wait: Option<Duration>,
     pub left_early: u64,
     pub redirected: u64,
     pub troubles: BTreeMap<Trouble, u64>,
@@ -39,6 +43,7 @@ impl Stats {
     pub fn of(outcome: &Outcome, forecast: Forecast) -> Stats {
         Stats {
             durations: Durations::of(outcome.took),
+            can_wait: forecast.can_wait,
             left_early: outcome.has_left.into(),
             redirected: forecast.is_redirected.into(),
             troubles: forecast.trouble.map(|it| (it, 1)).into_iter().collect(),
@@ -50,6 +55,9 @@ impl Stats {
     }
 
     fn add(&mut self, other: Stats) {
+        if other.is_slow() {
+            self.can_wait = other.can_wait;
+        }
         self.durations.add(other.durations);
         self.left_early += other.left_early;
         self.redirected += other.redirected;
@@ -113,6 +121,7 @@ mod tests {
     fn add(table: &mut Table, path: String, is_slow: bool) {
         let key = Key {
             route: "default".into(),
+            matches: "/".into(),
             path,
             method: "GET".into(),
             client: "curl".into(),

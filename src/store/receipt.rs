@@ -31,6 +31,14 @@ impl Receipt {
         })
     }
 
+    /// For a range that has the result's last byte, and may not be the last that its client asks for.
+    pub fn for_tail(mut self) -> Receipt {
+        self.delivery
+            .iter_mut()
+            .for_each(|it| it.is_only_tail = true);
+        self
+    }
+
     pub fn confirm(mut self) {
         self.if_undelivered = None;
         if let Some(delivery) = self.delivery {

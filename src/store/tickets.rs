@@ -47,6 +47,13 @@ impl Store {
         .await
     }
 
+    /// Tells history that the status document which is being sent holds the job's outcome.
+    pub fn delivered_in_status(&self, id: Id) {
+        self.post(self.backend_of_id(id), move |ledger, now| {
+            ledger.delivered_in_status(id, now)
+        });
+    }
+
     /// `None` for an unknown id, and false if its job had ended.
     pub async fn cancel(&self, id: Id) -> Result<Option<bool>, Down> {
         self.step(self.backend_of_id(id), move |ledger, now| {

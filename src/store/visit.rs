@@ -402,6 +402,7 @@ impl Visit {
             progress: None,
             eta: None,
             has_effects: self.has_effects,
+            is_delivered: false,
             created: chain.began,
             started: None,
         }

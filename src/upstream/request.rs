@@ -11,6 +11,7 @@ use tokio::io::AsyncWrite;
 
 use super::servers::Target;
 use super::{login, prefix};
+use crate::config::Mode;
 use crate::message::{Body, BoxError, Head, escape, headers};
 
 /// What is left to write of a request.
@@ -125,6 +126,9 @@ pub fn write_head(out: &mut Vec<u8>, target: &Target, head: &Head, len: Option<u
     let id_header = route.forwarding.request_id_header.as_str().as_bytes();
     let request_id =
         (head.request_id.as_ref()).filter(|_| !edits.is_some_and(|it| it.drops(id_header)));
+    // A dry run changes nothing that a client has sent.
+    let request_id = request_id
+        .filter(|_| route.mode != Mode::Observe || head.fields.iter().all(|it| it.0 != id_header));
     for (name, mut value) in head.fields.iter() {
         match name {
             _ if edits.is_some_and(|it| it.drops(name)) => continue,

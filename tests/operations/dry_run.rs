@@ -169,7 +169,8 @@ fn the_report_says_who_would_be_redirected_and_who_would_fail_and_why() {
         &rig.report(&[]),
         &[
             summary,
-            "GET /users/*/export (default)",
+            "GET /users/*/export ",
+            "GET /long (route /long)",
             "runs out of redirects",
             "A config to start from",
         ],
@@ -212,11 +213,13 @@ fn ids_are_folded_and_no_query_or_header_is_kept() {
 
 #[test]
 fn a_request_that_the_gateway_cuts_counts_as_left_early() {
-    let rig = Rig::new(SLOW);
-    let (client, mut call) = rig.begin(get("/report"));
+    let rig = Rig::direct("mode = 'observe'\nfirst_hold = '0s'");
+    let (client, mut call) = rig.begin(from("python-urllib3/2", get("/report")));
     drop(client);
     call.wire.assert_closed();
-    assert_eq!(rig.endpoints(1)[0]["left_early"], 1);
+    let row = rig.endpoints(1).remove(0);
+    assert_eq!(forecast(&row), json!([1, 0, 1, {"cut_off": 1}]));
+    assert_eq!([&row["left_early"], &row["can_wait_ms"]], [1, 900_000]);
     assert_passes(&rig.report(&[]), &["only for as long as it was waited for"]);
 }
 
@@ -224,6 +227,7 @@ fn a_request_that_the_gateway_cuts_counts_as_left_early() {
 fn the_suggested_config_redirects_only_what_was_slow_and_the_counts_outlast_the_reload() {
     let rig = Rig::new(
         "mode = 'observe'\nhold = '5m'\nfirst_hold = '0s'
+        [[route]]\npath = '/soap'\nheaders = { SOAPAction = 'Other' }
         [[route]]\npath = '/soap'\nheaders = { SOAPAction = 'Get\"Report' }\nhost = 'api.test'",
     );
     let (go, httpx) = ("Go-http-client/1.1", "python-httpx/0.29");
@@ -242,6 +246,13 @@ fn the_suggested_config_redirects_only_what_was_slow_and_the_counts_outlast_the_
             "POST api.test/soap [soapaction: Get\"Report]",
         ],
     );
+    assert_mentions(
+        suggested,
+        &[
+            "# Put this just before your route",
+            "# Put this after your own routes.",
+        ],
+    );
     assert!(rig.try_reload(|_| format!("listen = '127.0.0.1:0'\n{suggested}")));
     for request in [from(go, get("/users/8/export")), soap("Get\"Report")] {
         let (redirect, call) = rig.detach(request);
@@ -257,6 +268,20 @@ fn the_suggested_config_redirects_only_what_was_slow_and_the_counts_outlast_the_
         client.response().assert_ok("with no redirect");
     }
     rig.endpoints(5);
+}
+
+#[test]
+fn a_request_id_is_added_only_where_there_is_none() {
+    let (rig, id) = (Rig::direct("mode = 'observe'"), "X-Request-Id");
+    let response = rig.exchange(
+        get("/a").with(id, "the client's"),
+        reply(200, "").with(id, "req_1"),
+    );
+    response.assert_header(id, "req_1");
+    let response = rig.exchange(get("/a"), reply(200, ""));
+    let seen = rig.upstream.seen();
+    seen[0].assert_header(id, "the client's");
+    seen[1].assert_header(id, response.header(id).unwrap());
 }
 
 #[test]

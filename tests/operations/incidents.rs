@@ -6,8 +6,8 @@ use crate::stores::{MEMORY, REDIS, SQLITE, Store};
 use crate::support::checking::{assert_fails, assert_passes};
 use crate::support::rig::{MIB, Rig, assert_mentions};
 use crate::support::steps::{KEYED, eventually, payment};
-use crate::support::tickets::Ticket;
-use crate::support::{Launch, Message, Proxy, Upstream, get, pattern, post, reply};
+use crate::support::tickets::{BATCH, Ticket, batch_of};
+use crate::support::{Launch, Message, Proxy, Upstream, get, pattern, post, reply, request};
 
 const UNDELIVERED: &str = "a write's answer was not delivered";
 const WAYS_WITH_NO_ID: &str = "
@@ -19,6 +19,8 @@ const PATHS: [&str; 4] = ["/redirect", "/block", "/pass", "/observe"];
 on_every_store! {
     a_client_that_took_the_redirect_for_its_answer_shows_as_not_delivered,
     a_status_document_delivers_a_result_that_fits_in_it,
+    a_result_is_delivered_by_the_range_that_has_its_last_byte,
+    a_batch_that_is_left_is_not_delivered_and_its_parts_say_nothing,
     a_write_whose_client_leaves_is_listed_and_logged_in_any_mode,
     a_write_whose_answer_is_cut_short_is_listed_and_logged,
     a_repeat_of_its_key_delivers_a_write_that_was_left,
@@ -70,12 +72,72 @@ fn a_client_that_took_the_redirect_for_its_answer_shows_as_not_delivered(store: 
 
 fn a_status_document_delivers_a_result_that_fits_in_it(store: Store) {
     let rig = store.detached("");
-    for (id, size) in [("large", (64 << 10) + 1), ("small", 64 << 10)] {
-        let redirect = rig.uncollected(named(post("/a", ""), id), reply(200, "a".repeat(size)));
-        rig.final_status(&Ticket::of(&redirect));
-    }
+    let end = |id, answer| Ticket::of(&rig.uncollected(named(post("/a", ""), id), answer));
+    let text = |size| reply(200, "a".repeat(size)).typed("text/plain");
+    rig.final_status(&end("large", text((64 << 10) + 1)));
+    rig.final_status(&end(
+        "binary",
+        reply(200, [0, 255]).typed("application/pdf"),
+    ));
+    let unread = end("unread", text(1));
+    rig.fetch(request("HEAD", &unread.path("status")))
+        .assert_status(200);
+    rig.fetch(unread.cancel())
+        .assert_problem(409, "already_ended");
+    rig.final_status(&end("small", text(64 << 10)));
     assert_eq!(rig.await_job("delivered=true")["request_id"], "small");
-    assert_eq!(rig.await_job("delivered=false")["request_id"], "large");
+    assert_eq!(rig.listed("delivered=false").len(), 3);
+}
+
+fn a_result_is_delivered_by_the_range_that_has_its_last_byte(store: Store) {
+    let rig = store.detached("");
+    let redirect = rig.uncollected(post("/a", ""), reply(200, pattern(100_000)));
+    let fetch = |range| rig.fetch(get(redirect.location()).with("Range", range));
+    fetch("bytes=0-49999").assert_status(206);
+    rig.await_job("delivered=false");
+    fetch("bytes=50000-99999").assert_status(206);
+    rig.await_job("delivered=true");
+}
+
+fn a_batch_that_is_left_is_not_delivered_and_its_parts_say_nothing(store: Store) {
+    let rig = store.direct(BATCH);
+    let (client, call) = rig.begin_held(batch_of("POST", &["/pay"]));
+    rig.leave(client);
+    call.ok("paid");
+    assert_eq!(rig.await_job("delivered=false")["path"], "/batch");
+    assert_eq!(
+        outcome(&rig.await_job("path=/pay")),
+        json!(["completed", 200, null, null])
+    );
+}
+
+#[test]
+fn an_entry_and_its_line_have_no_path_parameter_and_only_the_start_of_a_long_method() {
+    let rig = Rig::direct("access_log = true");
+    rig.exchange(
+        request(&"X".repeat(5000), "/a;jsessionid=s3cret/b"),
+        reply(501, ""),
+    );
+    let job = rig.await_job("path=/a/b");
+    assert_eq!([&job["method"], &job["path"]], [&"X".repeat(32), "/a;…/b"]);
+    rig.wait_for_log("access");
+    let log = rig.proxy.stop();
+    assert!(
+        !log.contains("s3cret") && !log.contains(&"X".repeat(33)),
+        "{log}"
+    );
+}
+
+#[test]
+fn a_hop_whose_job_is_lost_is_listed() {
+    let rig = Rig::direct("");
+    let hop = get(&format!("/pending/lh_{}?n=1", "0".repeat(32)));
+    rig.fetch(named(hop, "hop")).assert_problem(502, "job_lost");
+    assert_eq!(
+        outcome(&rig.await_job("request_id=hop")),
+        json!(["failed", null, "job_lost", true])
+    );
+    assert_mentions(&rig.wait_for_log("code=job_lost"), &["/pending/lh_…"]);
 }
 
 fn a_write_whose_client_leaves_is_listed_and_logged_in_any_mode(store: Store) {
@@ -89,9 +151,9 @@ fn a_write_whose_client_leaves_is_listed_and_logged_in_any_mode(store: Store) {
         } else {
             drop(client);
             call.wire.assert_closed();
-            json!(["cancelled", null, "cancelled", false])
+            json!(["cancelled", null, "client_left", false])
         };
-        let job = rig.await_job(&format!("request_id={path}"));
+        let job = rig.await_job(&format!("request_id={path}&delivered=false"));
         assert_eq!(
             (outcome(&job), &job["request_bytes"]),
             (expected, &json!(6))
@@ -112,7 +174,7 @@ fn a_write_whose_answer_is_cut_short_is_listed_and_logged(store: Store) {
         call.ok(pattern(24 * MIB));
         client.response_head().assert_status(200);
         drop(client);
-        let job = rig.await_job(&format!("request_id={path}"));
+        let job = rig.await_job(&format!("request_id={path}&delivered=false"));
         assert_eq!(outcome(&job), json!(["completed", 200, null, false]));
         rig.wait_for_nth_log(count, UNDELIVERED);
     }
@@ -171,7 +233,7 @@ fn a_stream_that_breaks_off_is_listed(store: Store) {
         client.response_head().assert_status(200);
         client.read_chunk();
         drop(call);
-        let job = rig.await_job(&format!("request_id={path}"));
+        let job = rig.await_job(&format!("request_id={path}&delivered=false"));
         assert_eq!(
             outcome(&job),
             json!(["failed", 200, "upstream_failed", false])
@@ -234,7 +296,7 @@ fn a_success_that_is_delivered_and_a_read_that_is_left_leave_nothing(store: Stor
 
 fn each_filter_finds_its_jobs_at_the_admin_listener_and_in_the_store(store: Store) {
     let rig = store.detached("");
-    let from = |client, path, id| named(get(path), id).with("User-Agent", client);
+    let from = |client, path, id| named(post(path, ""), id).with("User-Agent", client);
     rig.finished(from("curl/8", "/users/7/export?x=1", "a"), reply(200, ""));
     rig.finished(from("curl/8", "/users/7", "b"), reply(500, ""));
     let (redirect, call) = rig.detach(from("Go-http-client/1.1", "/users/8/export/csv", "-c"));

@@ -124,6 +124,16 @@ fn a_client_entry_with_a_star_leaves_what_it_does_not_set_to_the_built_in_ones()
 }
 
 #[test]
+fn a_star_that_raises_the_built_in_limits_is_warned_of() {
+    let exit = check(config("[[client]]\nuser_agent = '*'\nmax_redirects = 20"));
+    assert_mentions(
+        &exit.stderr,
+        &["mine.toml:5", "also overrides the built-in clients"],
+    );
+    assert_passes(&exit, &["- curl: -L"]);
+}
+
+#[test]
 fn explain_names_the_route_the_client_and_the_wait() {
     let routes = "gateway_timeout = '30s'
         [batch]\npath = '/batch'

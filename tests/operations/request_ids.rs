@@ -6,7 +6,7 @@ use crate::stores::{MEMORY, Store};
 use crate::support::checking::{assert_fails, assert_passes, check, config};
 use crate::support::rig::{Rig, assert_mentions};
 use crate::support::tickets::{BATCH, Ticket, batch_of};
-use crate::support::{Message, get, post, reply};
+use crate::support::{Message, get, post, reply, request};
 
 const ID: &str = "X-Request-Id";
 
@@ -69,6 +69,11 @@ fn a_chain_keeps_its_first_requests_id_in_every_response_and_line(store: Store) 
     let (redirect, call) = rig.detach(post("/pay", "10 EUR").with(ID, "first"));
     let hop = rig.fetch(get(redirect.location()).with(ID, "hop-1"));
     let status = rig.fetch(Ticket::of(&redirect).get("status"));
+    let refusal = rig.fetch(request("PUT", redirect.location()));
+    assert_eq!(
+        refusal.assert_problem(409, "not_a_hop").json()["request_id"],
+        "first"
+    );
     call.answer(reply(201, "paid"));
     let result = rig.result(&hop);
     for response in [&redirect, &hop, &status, result.assert_status(201)] {
@@ -84,7 +89,6 @@ fn a_chain_keeps_its_first_requests_id_in_every_response_and_line(store: Store) 
         .into_iter()
         .filter(|it| it.contains(r#""access""#));
     accesses.for_each(|it| assert_mentions(&it, &[r#""request_id":"first""#]));
-    assert_eq!(rig.listed("request_id=first")[0]["path"], "/pay");
 }
 
 #[test]
@@ -182,11 +186,15 @@ fn a_batchs_parts_go_under_its_id() {
     let rig = Rig::direct(BATCH);
     let (mut client, call) = rig.begin(batch_of("GET", &["/a"]));
     let sent = id_of(&call).to_owned();
-    call.ok("a");
-    client
-        .response()
-        .assert_status(200)
-        .assert_header(ID, &sent);
+    call.answer(reply(200, "a").with(ID, "another caller's"));
+    let response = client.response();
+    assert!(
+        !response
+            .assert_status(200)
+            .assert_header(ID, &sent)
+            .text()
+            .contains("another")
+    );
 }
 
 #[test]

@@ -97,13 +97,13 @@ function showDryRun(observed) {
   byId("dry-run").hidden = !observed;
   if (!observed) return;
   const { endpoints, count, config } = observed;
-  const time = (ms) => ({ text: duration(ms / 1000), kind: "figure" });
+  const time = (ms) => ({ text: ms === null ? "" : duration(ms / 1000), kind: "figure" });
   const endpointRow = (row) => [
-    { text: `${row.method} ${row.path}`, key: JSON.stringify([row.route, row.method, row.path, row.client]) },
+    { text: row.endpoint, key: JSON.stringify([row.endpoint, row.route_matches, row.client]) },
     { text: row.client },
     { text: row.why, kind: `words ${row.would_fail ? "failed" : ""}` },
     figure(row.requests),
-    ...[row.median_ms, row.p95_ms, row.max_ms].map(time),
+    ...[row.median_ms, row.p95_ms, row.max_ms, row.can_wait_ms].map(time),
     figure(row.left_early),
     figure(row.redirected),
     figure(row.would_fail, "failed"),

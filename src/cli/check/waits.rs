@@ -42,7 +42,10 @@ pub fn client_table(config: &Config) -> Vec<String> {
             .into(),
         table("  ", heading, clients.iter().map(row)),
     ];
-    let if_told = clients.iter().filter_map(|client| match client.following {
+    let redirected = clients
+        .iter()
+        .filter(|it| it.redirect_budget.max_redirects != Some(0));
+    let if_told = redirected.filter_map(|client| match client.following {
         Following::IfTold(how) => Some(format!("  - {}: {how}", client.family)),
         Following::ByDefault | Following::Unknown => None,
     });

@@ -56,7 +56,7 @@ pub async fn assemble(
             text.push(b',');
         }
         let room = (route.max_response_body).saturating_sub(spool.len() + text.len() as u64);
-        match entry(budget, &part.id, outcome, room).await {
+        match entry(budget, route, &part.id, outcome, room).await {
             Ok(entry) => text.extend(entry),
             Err(problem) => text.extend(problem_entry(&part.id, &problem)),
         }
@@ -78,12 +78,15 @@ pub async fn assemble(
 /// A response that does not fit fails alone, so that the other parts' are not lost with it.
 async fn entry(
     budget: &Budget,
+    batch: &Route,
     id: &Value,
     outcome: PartOutcome,
     room: u64,
 ) -> Result<Vec<u8>, Problem> {
     let answer = outcome?;
     let (response, mut head) = deliver::result(&answer)?;
+    // A response that was shared may have another caller's id.
+    head.headers.remove(&batch.forwarding.request_id_header);
     let failed = |kind| Problem::Failed {
         kind,
         is_write: answer.has_effects,

@@ -22,7 +22,7 @@ use crate::job::{HandOver, Id};
 use crate::message::coding::Accepted;
 use crate::message::{Body, Chain, Decoded, RangeRequest, url};
 use crate::metrics::HangUpGuard;
-use crate::store::{Answer, Promise, Visit};
+use crate::store::{Answer, Promise, Receipt, Visit};
 
 const NO_LIMIT: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
 
@@ -66,6 +66,15 @@ enum HoldEnd {
     StillRunning,
     Accepted,
     Pad,
+}
+
+/// How much of its result a response has.
+enum Extent {
+    /// All that its client lacks.
+    Rest,
+    /// The last byte, though the client may ask for earlier ones next.
+    Tail,
+    Part,
 }
 
 /// What a hold answers with.
@@ -323,15 +332,22 @@ impl Hold {
         };
         let mut response = response.unwrap_or_else(|problem| problem.response(&self.cors));
         let narrowed = body.map(|body| self.put_body(&mut response, &answer, &body));
-        let completes = narrowed.unwrap_or(Ok(true)).unwrap_or_else(|problem| {
-            response = problem.response(&self.cors);
-            false
-        });
+        let extent = narrowed
+            .unwrap_or(Ok(Extent::Rest))
+            .unwrap_or_else(|problem| {
+                response = problem.response(&self.cors);
+                Extent::Part
+            });
         if let Some(cookie) = self.returning().and(self.cookie.take()) {
             response.headers_mut().append(header::SET_COOKIE, *cookie);
         }
+        let receipt = self.visit.receipt(&answer, &self.chain);
         let mut outgoing = Outgoing {
-            receipt: (self.visit.receipt(&answer, &self.chain)).filter(|_| completes),
+            receipt: match extent {
+                Extent::Rest => receipt,
+                Extent::Tail => receipt.map(Receipt::for_tail),
+                Extent::Part => None,
+            },
             ..response.into()
         };
         let Some(span) = self.front.begin_delivery(&self.chain, &answer) else {
@@ -342,25 +358,28 @@ impl Hold {
         spans::until_sent(*span, outgoing)
     }
 
-    /// Gives `response` the part of a kept result that the request asks for. Returns whether that leaves the
-    /// client with the whole result.
+    /// Gives `response` the part of a kept result that the request asks for.
     fn put_body(
         &self,
         response: &mut Response<Body>,
         answer: &Answer,
         body: &Decoded,
-    ) -> Result<bool, Problem> {
+    ) -> Result<Extent, Problem> {
         negotiate::describe_decoded(response.headers_mut(), body);
         let (whole, link) = (0..body.len(), self.returning().map(|it| it.link));
         let wanted = (self.range.as_deref()).filter(|_| self.chain.method != Method::HEAD);
         let narrowed =
             wanted.map(|it| range::narrow(response, it, (answer, body), &self.chain, link));
         let range = narrowed.transpose()?.flatten().unwrap_or(whole.clone());
-        let completes = range == whole || wanted.is_some_and(RangeRequest::is_open_ended);
+        let extent = match range.end == whole.end {
+            _ if range == whole || wanted.is_some_and(RangeRequest::is_open_ended) => Extent::Rest,
+            true => Extent::Tail,
+            false => Extent::Part,
+        };
         if !self.visit.is_peek {
             *response.body_mut() = body.read_range(&self.front.engine.budget, range)?;
         }
-        Ok(completes)
+        Ok(extent)
     }
 
     async fn interim_response(&mut self, id: Id, end: HoldEnd) -> Response<Body> {
@@ -393,7 +412,10 @@ impl Hold {
                         response
                     }
                     _ if self.is_navigation => page(StatusCode::ACCEPTED),
-                    _ => status::accepted(&status, urls, self.returning().is_none(), &self.cors),
+                    _ => {
+                        self.front.note_sent(&status, id);
+                        status::accepted(&status, urls, self.returning().is_none(), &self.cors)
+                    }
                 }
             }
         }

@@ -4,10 +4,9 @@
 //! to describe it, keeps its request until its client has come for the outcome or has left.
 
 use super::{Ledger, Report};
-use crate::job::{Failure, Incident, JobNumber, JobState, Note, Request, Response, TicketKey};
-
-/// The largest result that a status document holds.
-pub const LARGEST_IN_STATUS: u64 = 64 << 10;
+use crate::job::{
+    Failure, Id, Incident, JobNumber, JobState, Note, Request, Response, TicketKey, Time,
+};
 
 /// A write whose outcome no client has had.
 pub enum Undelivered<R: Request> {
@@ -86,16 +85,10 @@ impl<R: Request> Ledger<R> {
         }
     }
 
-    /// For a client that has been given its job's status, which holds the outcome unless that is large.
-    pub(super) fn note_status_sent(&mut self, key: TicketKey) {
-        let ticket = &self.tickets[&key];
-        let fits = |it: &R::Response| it.len().is_some_and(|len| len <= LARGEST_IN_STATUS);
-        // The id of a page load is not enough to be given its result.
-        let has_outcome = self.outcome_for(key).is_some_and(|outcome| {
-            outcome.map_or(true, |response| fits(&response) && !ticket.is_page())
-        });
-        if has_outcome {
-            self.note_delivered(ticket.job);
+    /// For a client that has been sent a status document which holds its job's outcome.
+    pub fn delivered_in_status(&mut self, id: Id, now: Time) {
+        if let Some(key) = self.by_id(id, now) {
+            self.note_delivered(self.tickets[&key].job);
         }
     }
 

@@ -163,8 +163,9 @@ impl<R: Request> Ledger<R> {
             Err(_) => Audience::Sender,
         };
         let mut ending = Ending::new(outcome, audience, now);
-        (ending.collected, ending.is_delivered) = (served.is_some(), served.is_some());
-        report.is_delivered = served.is_some();
+        let is_part = self.has_ticket(report.sender) && self.ticket(report.sender).part().is_some();
+        (ending.collected, ending.is_delivered) = (served.is_some(), served.is_some() || is_part);
+        report.is_delivered = (!is_part).then_some(served.is_some());
         match (claim.join, &ending.outcome) {
             (Join::Read { key, .. }, Ok(response)) => {
                 ending.fresh_for = response.fresh_for(now);
@@ -196,7 +197,7 @@ impl<R: Request> Ledger<R> {
         if let (Ok(_), Some(started), true) = (&report.outcome, report.started, report.is_notable) {
             self.tables.note_duration(claim.route, now.since(started));
         }
-        if claim.has_effects() && report.tickets == 0 && !report.is_delivered {
+        if claim.has_effects() && report.tickets == 0 && served.is_none() {
             (self.effects.undelivered).push(Undelivered::Left(report.clone()));
         }
         self.effects.ended.push(report);
@@ -236,7 +237,7 @@ impl<R: Request> Ledger<R> {
             tickets: job.tickets.len(),
             joined: job.joined.as_deref().cloned().unwrap_or_default(),
             is_notable: job.is_notable(),
-            is_delivered: job.ending().is_some_and(|it| it.is_delivered),
+            is_delivered: Some(job.ending().is_some_and(|it| it.is_delivered)),
             has_webhook: false,
             is_repeated: false,
         }

@@ -41,7 +41,7 @@ pub use admit::{Admitted, Refusal};
 pub use batch::Part;
 pub use callback::{Token, Tokens};
 pub use census::Uncollected;
-pub use delivery::{LARGEST_IN_STATUS, Undelivered};
+pub use delivery::Undelivered;
 pub use download::Download;
 pub use drain::{HandOver, Phase};
 pub use durable::Clearance;
@@ -149,7 +149,8 @@ pub struct Report<R> {
     pub tickets: usize,
     pub joined: JoinedIds,
     pub is_notable: bool,
-    pub is_delivered: bool,
+    /// `None` for a batch's part, whose outcome goes into the batch's.
+    pub is_delivered: Option<bool>,
     pub has_webhook: bool,
     /// The end was reported before, and this is only for history.
     pub is_repeated: bool,

@@ -28,6 +28,8 @@ pub struct Status<R: Request> {
     pub progress: Option<Arc<Progress>>,
     pub eta: Option<Duration>,
     pub has_effects: bool,
+    /// Some client has had the outcome.
+    pub is_delivered: bool,
     pub created: Time,
     pub started: Option<Time>,
 }
@@ -57,7 +59,6 @@ impl<R: Request> Ledger<R> {
         }
         if self.job(number).ending().is_some() {
             self.set_pickup(key, Pickup::Done);
-            self.note_status_sent(key);
         }
         self.status_of(key, now)
     }
@@ -103,6 +104,7 @@ impl<R: Request> Ledger<R> {
             eta,
             progress: job.progress.clone(),
             has_effects: job.claim.has_effects(),
+            is_delivered: job.ending().is_some_and(|it| it.is_delivered),
             created: job.created,
             started: job.started,
         })

@@ -31,6 +31,8 @@ pub struct Delivery {
     pub downloader: Option<Fingerprint>,
     /// History shows the job as not delivered.
     pub is_awaited: bool,
+    /// Only the result's last range is sent, to a client that may still want the others.
+    pub is_only_tail: bool,
 }
 
 pub struct Answer<R: Request> {
@@ -226,10 +228,6 @@ impl<R: Request> Ledger<R> {
         let downloader = (!peek).then(|| self.begin_download(key, now)).flatten();
         let if_undelivered = self.take_report(key).map(Box::new);
         let number = self.ticket(key).job;
-        // A part's outcome goes into its batch's, which has an entry of its own.
-        if self.ticket(key).part().is_some() {
-            self.note_delivered(number);
-        }
         let is_in_history = self.is_in_history(number);
         let ticket = self.tickets.get_mut(&key)?;
         let job = self.jobs.get_mut(&number)?;
@@ -250,6 +248,7 @@ impl<R: Request> Ledger<R> {
                 ticket: key,
                 downloader,
                 is_awaited,
+                is_only_tail: false,
             }),
             if_undelivered,
         };
@@ -272,7 +271,9 @@ impl<R: Request> Ledger<R> {
         if !self.has_ticket(key) {
             return;
         }
-        let left = self.take_report(key).filter(|it| !it.is_delivered);
+        let left = self
+            .take_report(key)
+            .filter(|it| it.is_delivered == Some(false));
         self.effects.undelivered.extend(left.map(Undelivered::Left));
         let ticket = self.ticket(key);
         // A node that was taken for dead has had its visits ended for it.
@@ -293,6 +294,9 @@ impl<R: Request> Ledger<R> {
         }
         if delivery.is_awaited {
             self.note_delivered(number);
+        }
+        if delivery.is_only_tail {
+            return;
         }
         let job = self.job(number);
         if let (Join::Keyed { .. }, Some(ending)) = (job.claim.join, job.ending_mut())

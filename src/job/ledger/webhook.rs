@@ -119,7 +119,7 @@ impl<R: Request> Ledger<R> {
         if let Some(ending) = self.jobs[&number].ending() {
             self.add_to_history(Report {
                 has_webhook: true,
-                is_delivered: ending.collected,
+                is_delivered: Some(ending.collected),
                 ..self.report(number, request, &ending.outcome, ending.at)
             });
         }
@@ -180,7 +180,6 @@ impl<R: Request> Ledger<R> {
                 ticket.created =
                     (ticket.created).max(now - result_ttl.saturating_sub(RETRY_WINDOW));
                 ticket.change_extras(|it| it.webhook = None);
-                self.note_status_sent(key);
             }
         }
         (self.effects.notes).push((attempt.job, Note::Webhook(outcome)));

@@ -7,7 +7,7 @@ use crate::config::{Client, Route};
 use crate::job::{
     FailureKind, Job, JobNumber, JobState, JoinedIds, Note, Time, WebhookState, status_of_code,
 };
-use crate::message::{Head, Request, headers};
+use crate::message::{Head, Request, headers, method_for_log};
 use crate::store::Report;
 
 const LONGEST_PATH: usize = 256;
@@ -71,7 +71,7 @@ impl Entry {
         Entry {
             job: Entry::NO_JOB,
             route: route.name.as_str().into(),
-            method: head.method.as_str().into(),
+            method: method_for_log(&head.method).into(),
             path: path[..path.floor_char_boundary(LONGEST_PATH)].into(),
             state: JobState::Queued,
             status: None,
@@ -146,7 +146,7 @@ impl Entry {
             status: outcome.ok().copied(),
             response_bytes: report.response_bytes,
             webhook: report.has_webhook.then_some(WebhookState::Pending),
-            delivered: Some(report.is_delivered),
+            delivered: report.is_delivered,
             joined: report.joined.clone(),
             ..Entry::unfinished(report.job, &report.request, report.created, report.started)
         };

@@ -150,7 +150,7 @@ pub fn note_end(writes: &mut CommandList, report: &Report) {
     } else if report.is_notable {
         let (job, entry) = (report.job, StoredEntry::of(Entry::ended(report)));
         replace(writes, job, true, Some(entry));
-        if !report.is_delivered {
+        if report.is_delivered == Some(false) {
             writes.push(command!["ZADD", Key("undelivered", ()), job, job]);
         }
     }

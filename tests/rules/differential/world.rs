@@ -424,6 +424,10 @@ impl<'a> World<'a> {
             self.process.settle().await;
             status = self.process.store.status(id).await;
         }
+        if matches!(&status, Ok(Some(it)) if matches!(it.stage, Stage::Ended(Err(_), _)) && !it.is_delivered)
+        {
+            self.process.store.delivered_in_status(id);
+        }
         let stage = status.as_ref().map(|status| {
             status.as_ref().map(|status| match &status.stage {
                 Stage::Queued(ahead) => format!("queued behind {ahead}: {:?}", status.queue_reason),
