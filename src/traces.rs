@@ -259,7 +259,7 @@ impl<'a> Subject<'a> {
 
     /// `None` if the chain began while traces were off.
     pub fn of_chain(chain: &'a Chain) -> Option<Subject<'a>> {
-        let parent = chain.trace_parent.as_deref()?;
+        let parent = chain.extras.trace_parent()?;
         Some(Subject {
             parent: context_of(|name| (name == TRACEPARENT).then_some(parent)),
             route: &chain.route,

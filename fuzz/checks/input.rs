@@ -116,12 +116,11 @@ pub fn chain(route: &Arc<Route>, target: &Uri) -> Chain {
         redirect_budget: Default::default(),
         is_navigation: false,
         body: None,
-        browser: None,
         is_query_erased: false,
         has_range: false,
         request_id: None,
         error_format: Default::default(),
-        trace_parent: None,
+        extras: Default::default(),
     }
 }
 

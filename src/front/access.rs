@@ -89,7 +89,7 @@ impl Drop for Line {
         let request_id = self.chain_id.0.get().unwrap_or(&self.own_id).to_string();
         // A gateway gives each hop an id of its own, by which its log can be matched with this one.
         let hop_id = match &self.own_id {
-            RequestId::Given(id) if **id != request_id => Some(&**id),
+            RequestId::Given(id) if ***id != *request_id => Some(&***id),
             _ => None,
         };
         tracing::info!(

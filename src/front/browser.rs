@@ -78,7 +78,7 @@ pub fn take_cookies(request: &mut HeaderMap) -> Option<Secret> {
 /// The secret of a page load's come-back link.
 pub fn link_key(chain: &Chain, id: Id) -> Option<Fingerprint> {
     Some(digest_of(
-        &[&chain.browser?.0, id.to_string().as_bytes()].concat(),
+        &[&chain.extras.browser()?.0, id.to_string().as_bytes()].concat(),
     ))
 }
 
@@ -105,7 +105,10 @@ pub async fn find(
         .collect();
     let link_keys: Vec<_> = values(request, LINK).collect();
     let is_own_browser = move |chain: &Arc<Chain>| {
-        chain.browser.is_some_and(|it| secrets.contains(&it))
+        chain
+            .extras
+            .browser()
+            .is_some_and(|it| secrets.contains(&it))
             || link_keys.iter().any(|it| is_link_key(*it, chain, id))
     };
     let Some(ticket) = front

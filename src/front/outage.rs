@@ -103,12 +103,11 @@ fn guess_chain(hop: &Hop, config: &Config) -> Chain {
         redirect_budget: client.redirect_budget,
         is_navigation: is_navigation(head),
         body: None,
-        browser: None,
         is_query_erased: false,
         has_range: false,
         request_id: None,
         error_format: Default::default(),
-        trace_parent: None,
+        extras: Default::default(),
     }
 }
 

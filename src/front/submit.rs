@@ -18,7 +18,7 @@ use super::request_body::{examine, read_body};
 use super::routing::{Routed, Routing};
 use crate::config::{Config, Mode};
 use crate::job::{Fingerprint, JobState, Refusal};
-use crate::message::{Chain, Head, Kept, Priority, Request, Upload};
+use crate::message::{Chain, ChainExtras, Head, Kept, Priority, Request, Upload};
 use crate::metrics::HangUpGuard;
 use crate::store::{AdmitOptions, Promise};
 use crate::traces::{self, Subject};
@@ -181,13 +181,13 @@ fn begin_chain(
         &config.clients,
         front.engine.store.time_of(arrived),
     );
-    if front.engine.traces.is_some() {
-        chain.trace_parent = traces::parent_of(&request.head.fields);
-    }
     front.sent_back.limit_redirects(request, &mut chain);
-    let cookie = chain.is_navigation.then(|| {
-        let secret = browser.get_or_insert_with(|| Secret::new().into());
-        chain.browser = Some(secret.digest());
+    let secret =
+        (chain.is_navigation).then(|| &*browser.get_or_insert_with(|| Secret::new().into()));
+    let trace_parent =
+        (front.engine.traces.as_ref()).and_then(|_| traces::parent_of(&request.head.fields));
+    chain.extras = ChainExtras::new(secret.map(|it| it.digest()), trace_parent);
+    let cookie = secret.map(|secret| {
         let is_https = is_https(&request.head.to_parts().headers, &config);
         secret.cookie(&config, is_https).into()
     });

@@ -18,8 +18,6 @@ pub struct Chain {
     pub is_navigation: bool,
     /// A digest of the request's body, to recognise a client that sends the body again on each hop.
     pub body: Option<Fingerprint>,
-    /// For a page load, a digest of its browser's cookie.
-    pub browser: Option<Fingerprint>,
     /// `target` came back from a store without its query.
     pub is_query_erased: bool,
     /// The request had a `Range`, which its client repeats on each hop.
@@ -27,8 +25,38 @@ pub struct Chain {
     /// A store of format 1 has none.
     pub request_id: Option<RequestId>,
     pub error_format: ErrorFormat,
+    pub extras: ChainExtras,
+}
+
+/// What few chains have. It is boxed, since every held request has a chain.
+#[derive(Default)]
+pub struct ChainExtras(Option<Box<Extras>>);
+
+struct Extras {
+    browser: Option<Fingerprint>,
+    trace_parent: Option<Box<str>>,
+}
+
+impl ChainExtras {
+    pub fn new(browser: Option<Fingerprint>, trace_parent: Option<Box<str>>) -> ChainExtras {
+        let has_any = browser.is_some() || trace_parent.is_some();
+        ChainExtras(has_any.then(|| {
+            Box::new(Extras {
+                browser,
+                trace_parent,
+            })
+        }))
+    }
+
+    /// For a page load, a digest of its browser's cookie.
+    pub fn browser(&self) -> Option<Fingerprint> {
+        self.0.as_ref()?.browser
+    }
+
     /// The request's `traceparent`, if traces are sent.
-    pub trace_parent: Option<Box<str>>,
+    pub fn trace_parent(&self) -> Option<&str> {
+        self.0.as_ref()?.trace_parent.as_deref()
+    }
 }
 
 impl Chain {
@@ -51,12 +79,11 @@ impl Chain {
             redirect_budget,
             is_navigation,
             body: has_digest.then_some(digest),
-            browser: None,
             is_query_erased: false,
             has_range: head.fields.get("range").is_some(),
             request_id: head.request_id.clone(),
             error_format: ErrorFormat::of(head.fields.iter()),
-            trace_parent: None,
+            extras: Default::default(),
         }
     }
 

@@ -38,7 +38,7 @@ mod watched;
 pub use body::{Body, BoxError};
 pub use budget::{Budget, Charge, Priority, Reclaim};
 pub use caller::{Caller, parse_address};
-pub use chain::Chain;
+pub use chain::{Chain, ChainExtras};
 pub use decoded::Decoded;
 pub use embed::embed;
 pub use error_format::ErrorFormat;

@@ -44,7 +44,7 @@ pub struct Arrival {
 pub struct Request {
     arrival: Arrival,
     claim: Claim,
-    pub(super) copy: OnceLock<StoredCopy>,
+    pub(super) copy: OnceLock<Box<StoredCopy>>,
     deposit: Arc<Charge>,
     _charge: Charge,
 }
@@ -269,5 +269,20 @@ impl job::Request for Arc<Request> {
         let varied: Vec<_> = response.varies_on().collect();
         let is_for_one = self.sharing(response) == Sharing::One;
         (self.arrival).download_variant((!is_for_one).then_some(&varied))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The allocator rounds sizes up to classes, so one more field can cost every held request 64 bytes.
+    #[test]
+    fn the_records_of_a_held_request_stay_within_their_size_classes() {
+        const ARC_COUNTS: usize = 16;
+        assert!(size_of::<job::Job<Arc<Request>>>() <= 256);
+        assert!(size_of::<job::Ticket<Arc<Request>>>() <= 128);
+        assert!(size_of::<Request>() + ARC_COUNTS <= 320);
+        assert!(size_of::<Chain>() + ARC_COUNTS <= 160);
     }
 }

@@ -9,11 +9,12 @@ use uuid::Uuid;
 
 use super::url;
 
+/// Two words in size, since each held request has two of these.
 #[derive(Clone, Debug)]
 pub enum RequestId {
-    /// Needs no allocation.
-    Made(Uuid),
-    Given(Arc<str>),
+    /// All of a UUID but the byte that has its version.
+    Made([u8; 15]),
+    Given(Arc<Box<str>>),
 }
 
 impl RequestId {
@@ -21,7 +22,7 @@ impl RequestId {
 
     /// A UUID, since some upstreams refuse any other form.
     pub fn new() -> RequestId {
-        RequestId::Made(uuid::Builder::from_random_bytes(rand::random()).into_uuid())
+        RequestId::Made(rand::random())
     }
 
     /// `None` unless `value` is short and printable, with no space and no ticket's id in it.
@@ -29,12 +30,18 @@ impl RequestId {
         let is_plain =
             (1..=Self::LONGEST).contains(&value.len()) && value.iter().all(u8::is_ascii_graphic);
         let text = str::from_utf8(value).ok().filter(|_| is_plain)?;
-        (url::without_ids(text) == text).then(|| RequestId::Given(text.into()))
+        (url::without_ids(text) == text).then(|| RequestId::Given(Arc::new(text.into())))
     }
 
     pub fn with_text<T>(&self, work: impl FnOnce(&str) -> T) -> T {
         match self {
-            RequestId::Made(id) => work(id.hyphenated().encode_lower(&mut Uuid::encode_buffer())),
+            RequestId::Made(random) => {
+                let mut bytes = [0; 16];
+                bytes[..6].copy_from_slice(&random[..6]);
+                bytes[7..].copy_from_slice(&random[6..]);
+                let id = uuid::Builder::from_random_bytes(bytes).into_uuid();
+                work(id.hyphenated().encode_lower(&mut Uuid::encode_buffer()))
+            }
             RequestId::Given(text) => work(text),
         }
     }

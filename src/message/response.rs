@@ -30,7 +30,7 @@ const STREAM_TYPES: [&str; 6] = [
 pub struct Response {
     head: ResponseHead,
     payload: Payload,
-    pub(super) copy: OnceLock<StoredCopy>,
+    pub(super) copy: OnceLock<Box<StoredCopy>>,
     _charge: Option<Charge>,
 }
 

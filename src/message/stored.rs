@@ -28,8 +28,8 @@ pub struct StoredCopy {
 }
 
 impl Message {
-    /// Set once the copy is durable.
-    pub fn copy(&self) -> &OnceLock<StoredCopy> {
+    /// Set once the copy is durable. Boxed, since every held request has room for one.
+    pub fn copy(&self) -> &OnceLock<Box<StoredCopy>> {
         match self {
             Message::Request(request) => &request.copy,
             Message::Response(response) => &response.copy,

@@ -50,7 +50,7 @@ impl Store {
     /// Tells history that the status document which is being sent holds the job's outcome.
     pub fn delivered_in_status(&self, id: Id) {
         self.post(self.backend_of_id(id), move |ledger, now| {
-            ledger.delivered_in_status(id, now)
+            ledger.delivered_in_status(id, now);
         });
     }
 

@@ -409,32 +409,43 @@ fn a_flood_of_failures_is_cut_short_in_the_log_and_hides_no_other_trouble() {
     );
 }
 
-fn a_flood_of_failures_pushes_out_only_older_failures(store: Store) {
+/// `add_later` lists 19,998 failures with higher numbers, which is far quicker than making them.
+fn only_the_newest_failures_are_kept(store: Store, add_later: impl FnOnce(&Rig)) {
     let rig = full_route(store);
     rig.finished(named(get("/kept"), "kept"), reply(200, ""));
-    flood(&rig, "/full", 20_300);
-    rig.fetch(named(get("/full"), "last")).assert_status(503);
-    let last = rig.await_job("request_id=last")["job"].as_u64().unwrap();
-    let export = Launch::new(&[
-        "jobs",
-        "export",
-        "--admin-listen",
-        &rig.admin_address().to_string(),
-    ])
-    .run();
-    assert_eq!(export.stdout.lines().count(), 20_001, "up to job {last}");
-    assert_eq!(rig.listed("order=oldest&limit=1")[0]["request_id"], "kept");
+    add_later(&rig);
+    for id in ["dropped", "second", "third"] {
+        rig.fetch(named(get("/full"), id)).assert_status(503);
+    }
+    eventually("the oldest failure makes room", || {
+        let oldest = rig.listed("order=oldest&limit=3");
+        oldest
+            .iter()
+            .map(|it| &it["request_id"])
+            .eq(["kept", "second", "third"])
+    });
 }
 
 #[test]
 fn sqlite_keeps_only_the_newest_failures() {
-    a_flood_of_failures_pushes_out_only_older_failures(SQLITE);
+    only_the_newest_failures_are_kept(SQLITE, |rig| {
+        let db = rusqlite::Connection::open(rig.directory().join("jobs.db")).unwrap();
+        let sql = "WITH RECURSIVE later(job) AS (SELECT 101 UNION ALL SELECT job + 1 FROM later LIMIT 19998)
+            INSERT INTO history (job, route, method, path, state, request_bytes, created, incident)
+            SELECT job, 'default', 'GET', '/', 'failed', 0, 0, 'failure' FROM later";
+        assert_eq!(db.execute(sql, []).unwrap(), 19_998);
+    });
 }
 
 #[test]
 #[ignore = "needs redis-server"]
 fn redis_keeps_only_the_newest_failures() {
-    a_flood_of_failures_pushes_out_only_older_failures(REDIS);
+    only_the_newest_failures_are_kept(REDIS, |rig| {
+        let later = Vec::from_iter((101..).take(19_998).map(|job: u32| (job, job)));
+        let mut add = ::redis::cmd("ZADD");
+        add.arg("longhold:{jobs}:v2:incidents:failure").arg(later);
+        assert_eq!(rig.redis().unwrap().query::<u32>(&add), 19_998);
+    });
 }
 
 #[test]

@@ -127,7 +127,9 @@ pub struct Expected {
 #[serde(from = "usize", into = "usize")]
 pub struct Tickets {
     oldest: Option<TicketKey>,
-    others: BTreeSet<TicketKey>,
+    /// Boxed, so that a job stays within 256 bytes.
+    #[expect(clippy::box_collection)]
+    others: Option<Box<BTreeSet<TicketKey>>>,
     /// How many more a shared store has.
     unloaded: u32,
 }
@@ -350,7 +352,8 @@ impl<S: Response> Ending<S> {
 
 impl Tickets {
     pub fn len(&self) -> usize {
-        usize::from(self.oldest.is_some()) + self.others.len() + self.unloaded as usize
+        let others = self.others.as_ref().map_or(0, |it| it.len());
+        usize::from(self.oldest.is_some()) + others + self.unloaded as usize
     }
 
     pub fn is_empty(&self) -> bool {
@@ -363,14 +366,15 @@ impl Tickets {
 
     /// Oldest first.
     pub fn loaded(&self) -> impl Iterator<Item = TicketKey> {
-        self.oldest.into_iter().chain(self.others.iter().copied())
+        let others = self.others.iter().flat_map(|it| it.iter().copied());
+        self.oldest.into_iter().chain(others)
     }
 
     pub(super) fn insert(&mut self, key: TicketKey) {
         match &mut self.oldest {
             None => self.oldest = Some(key),
             Some(oldest) => {
-                self.others.insert(key.max(*oldest));
+                self.others.get_or_insert_default().insert(key.max(*oldest));
                 *oldest = key.min(*oldest);
             }
         }
@@ -378,8 +382,8 @@ impl Tickets {
 
     pub(super) fn remove(&mut self, key: TicketKey) {
         match self.oldest == Some(key) {
-            true => self.oldest = self.others.pop_first(),
-            false => drop(self.others.remove(&key)),
+            true => self.oldest = self.others.as_mut().and_then(|it| it.pop_first()),
+            false => drop(self.others.as_mut().map(|it| it.remove(&key))),
         }
     }
 

@@ -78,12 +78,14 @@ impl Partition {
             self.context.load().bodies.clone(),
             Down { is_in_doubt: false },
         );
-        let copy = message.copy().get_or_init(|| StoredCopy {
-            extent: Extent {
-                id: i64::from_be_bytes(random()) & i64::MAX,
-                size: body.len(),
-            },
-            trash: Arc::downgrade(&bodies.finished),
+        let copy = message.copy().get_or_init(|| {
+            Box::new(StoredCopy {
+                extent: Extent {
+                    id: i64::from_be_bytes(random()) & i64::MAX,
+                    size: body.len(),
+                },
+                trash: Arc::downgrade(&bodies.finished),
+            })
         });
         let id = copy.extent.id;
         for index in 0..pieces_of(body.len()) {

@@ -141,13 +141,12 @@ pub fn convert_ticket(
         },
         is_navigation: chain.is_navigation,
         body: None,
-        browser: None,
         is_query_erased: false,
         // Format 1 did not say.
         has_range: true,
         request_id: None,
         error_format: Default::default(),
-        trace_parent: None,
+        extras: Default::default(),
     };
     // A page load of format 1 has no cookie, which it would need once it counts as delivered.
     let delivered = old.forget_by.filter(|_| !chain.is_navigation);

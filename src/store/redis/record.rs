@@ -11,8 +11,8 @@ use super::{Context, NodeId};
 use crate::config::RedirectBudget;
 use crate::job::{self, Claim, FailureKind, Fingerprint, Id, RouteId, Time};
 use crate::message::{
-    Arrival, Caller, Chain, ErrorFormat, Extent, Fields, Head, Kept, Message, Request, RequestId,
-    Response, StoredCopy,
+    Arrival, Caller, Chain, ChainExtras, ErrorFormat, Extent, Fields, Head, Kept, Message, Request,
+    RequestId, Response, StoredCopy,
 };
 use crate::store::Outcome;
 
@@ -246,12 +246,11 @@ impl Context {
             },
             is_navigation: stored.is_navigation,
             body: stored.body,
-            browser: stored.browser,
             is_query_erased: false,
             has_range: stored.has_range,
             request_id: stored.request_id,
             error_format: stored.error_format,
-            trace_parent: stored.trace_parent.map(Into::into),
+            extras: ChainExtras::new(stored.browser, stored.trace_parent.map(Into::into)),
         }))
     }
 }
@@ -300,7 +299,9 @@ impl StoredBody {
     fn note_place_in(&self, message: &Message) {
         if let StoredBody::Apart { id, size } = *self {
             let (extent, trash) = (Extent { id, size }, Weak::new());
-            message.copy().get_or_init(|| StoredCopy { extent, trash });
+            message
+                .copy()
+                .get_or_init(|| Box::new(StoredCopy { extent, trash }));
         }
     }
 }
@@ -317,11 +318,11 @@ impl StoredChain<'_> {
             hold: chain.redirect_budget.hold,
             is_navigation: chain.is_navigation,
             body: chain.body.filter(|_| !chain.keeps_method()),
-            browser: chain.browser,
+            browser: chain.extras.browser(),
             has_range: chain.has_range,
             request_id: chain.request_id.clone(),
             error_format: chain.error_format,
-            trace_parent: chain.trace_parent.as_deref(),
+            trace_parent: chain.extras.trace_parent(),
         }
     }
 }

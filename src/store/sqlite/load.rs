@@ -18,8 +18,8 @@ use crate::job::{
     RecoveredJob, RecoveredTicket, RouteId, RouteLimits, Scope, TicketRecord, Tokens,
 };
 use crate::message::{
-    Arrival, Budget, Caller, Chain, Charge, Extent, Fields, Head, Kept, Message, Request, Response,
-    StoredCopy, Trash, deposit,
+    Arrival, Budget, Caller, Chain, ChainExtras, Charge, Extent, Fields, Head, Kept, Message,
+    Request, Response, StoredCopy, Trash, deposit,
 };
 use crate::store::memory::Recovered;
 
@@ -203,12 +203,11 @@ impl Loader<'_> {
             },
             is_navigation: id.is_navigation(),
             body: row.get("body")?,
-            browser: row.get("browser")?,
             is_query_erased: row.get("is_query_erased")?,
             has_range: row.get("has_range")?,
             request_id: row.get("request_id")?,
             error_format: row.get("error_format")?,
-            trace_parent: row.get("trace_parent")?,
+            extras: ChainExtras::new(row.get("browser")?, row.get("trace_parent")?),
         };
         let deposit = request.as_ref().map(job::Request::deposit);
         let deposit = deposit.unwrap_or_else(|| self.deposit(&chain.target));
@@ -333,7 +332,9 @@ impl Loader<'_> {
 
     fn attach(&mut self, message: &Message, extent: Extent) {
         let trash = Arc::downgrade(self.trash);
-        message.copy().get_or_init(|| StoredCopy { extent, trash });
+        message
+            .copy()
+            .get_or_init(|| Box::new(StoredCopy { extent, trash }));
         self.in_use.insert(extent.id);
     }
 

@@ -55,7 +55,11 @@ impl Copying {
     pub fn attach(self, trash: &Arc<Trash>) {
         // A message that was written twice meanwhile puts its second copy in the trash.
         let (extent, trash) = (self.extent, Arc::downgrade(trash));
-        drop(self.message.copy().set(StoredCopy { extent, trash }));
+        drop(
+            self.message
+                .copy()
+                .set(Box::new(StoredCopy { extent, trash })),
+        );
     }
 
     fn write_head(&self, db: &Connection) -> rusqlite::Result<()> {

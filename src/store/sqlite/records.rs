@@ -176,7 +176,7 @@ impl<'a> Rows<'a> {
             ticket.part.map(|it| it.batch),
             ticket.part.map(|it| it.index),
             chain.body.filter(|_| needs_body),
-            chain.browser,
+            chain.extras.browser(),
             ticket.is_bound,
             chain.is_query_erased || target.len() < chain.target.len(),
             chain.has_range,
@@ -184,7 +184,7 @@ impl<'a> Rows<'a> {
             ticket.webhook.as_ref().map(Packed),
             chain.request_id,
             chain.error_format,
-            chain.trace_parent,
+            chain.extras.trace_parent(),
         ])?;
         Ok(())
     }
