@@ -16,16 +16,19 @@ pub struct Tag {
 impl Tag {
     pub fn of(request: &HeaderMap, config: &Config) -> Tag {
         let header = config.forwarding.request_id_header.clone();
-        let given = request
-            .get(&header)
-            .and_then(|it| RequestId::parse(it.as_bytes()));
-        let fields = request
-            .iter()
-            .map(|(name, value)| (name.as_ref(), value.as_bytes()));
+        // One pass costs less than a look-up for each header.
+        let mut given = None;
+        let fields = request.iter().map(|(name, value)| {
+            if *name == header && given.is_none() {
+                given = Some(value.as_bytes());
+            }
+            (name.as_ref(), value.as_bytes())
+        });
+        let error_format = ErrorFormat::of(fields);
         Tag {
             header,
-            request_id: given.unwrap_or_else(RequestId::new),
-            error_format: ErrorFormat::of(fields),
+            request_id: (given.and_then(RequestId::parse)).unwrap_or_else(RequestId::new),
+            error_format,
         }
     }
 

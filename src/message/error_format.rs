@@ -29,8 +29,11 @@ impl ErrorFormat {
                 _ => {}
             }
         }
-        let names_xml = |value: &[u8]| value.windows(3).any(|it| it.eq_ignore_ascii_case(b"xml"));
-        match has_action || names_xml(accept) || names_xml(content_type) {
+        let may_name_xml = |value: &[u8]| {
+            let mut starts = memchr::memchr2_iter(b'x', b'X', value);
+            !value.is_empty() && starts.any(|at| matches!(value[at + 1..], [b'm' | b'M', ..]))
+        };
+        match has_action || may_name_xml(accept) || may_name_xml(content_type) {
             true => ErrorFormat::choose(accept, content_type, has_action),
             false => ErrorFormat::Json,
         }

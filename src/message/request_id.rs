@@ -1,9 +1,12 @@
 //! The name by which a request is known in logs, from the gateway to the upstream. It is no secret, and
 //! fetches nothing.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use uuid::Uuid;
 
@@ -22,7 +25,10 @@ impl RequestId {
 
     /// A UUID, since some upstreams refuse any other form.
     pub fn new() -> RequestId {
-        RequestId::Made(rand::random())
+        // An id need not be hard to guess, and every request pays for its making.
+        thread_local!(static RANDOM: RefCell<SmallRng> = SmallRng::from_os_rng().into());
+        let [_, random @ ..] = RANDOM.with_borrow_mut(Rng::random::<u128>).to_ne_bytes();
+        RequestId::Made(random)
     }
 
     /// `None` unless `value` is short and printable, with no space and no ticket's id in it.
