@@ -225,7 +225,8 @@ fn json_is_sent_on_request_and_a_collector_that_refuses_is_logged() {
     ];
     let rig = collector.rig("", &variables);
     rig.forwarded(traced(get("/a"), "a"));
-    assert!(!rig.wait_for_log("401").contains("s3cret"));
+    let line = rig.wait_for_log("ExportError");
+    assert!(line.contains("401") && !line.contains("s3cret"), "{line}");
     let export = &collector.0.seen()[0];
     assert_eq!(
         export.assert_header("x-key", "s3cret").json()["resourceSpans"][0]["scopeSpans"][0]["spans"]
