@@ -40,7 +40,7 @@ fn the_access_log_has_a_line_for_each_request_and_no_id_or_query() {
     let rig = Rig::verbose(&format!(
         "{DETACHED}\n{LOGGED}\ntrusted_proxies = ['127.0.0.1']"
     ));
-    let request = post("/pay?card=4111", "10 EUR").with("User-Agent", "curl/8.5");
+    let request = post("/pay?card=s3cret", "10 EUR").with("User-Agent", "curl/8.5");
     let redirect = rig.finished(
         request.with("X-Forwarded-For", "192.0.2.7"),
         reply(201, "paid"),
@@ -64,7 +64,7 @@ fn the_access_log_has_a_line_for_each_request_and_no_id_or_query() {
     assert_eq!([&hop["status"], &hop["bytes"]], [201, 4]);
     assert_eq!(line(r#""status":404"#)["code"], "unknown_id");
     let log = rig.proxy.stop();
-    assert!(!holds_id(&log) && !log.contains("4111"), "{log}");
+    assert!(!holds_id(&log) && !log.contains("s3cret"), "{log}");
 }
 
 #[test]
