@@ -182,6 +182,9 @@ fn unexpected_lines(log: &str, tally: &Tally) -> usize {
         "/Close/",
         "/Cut/",
         "/impatient/",
+        // The upstream answers 5xx on order, and some clients leave on purpose.
+        "state=completed status=5",
+        "a write's answer was not delivered",
     ];
     let is_unexpected = |line: &&str| !expected.iter().any(|it| line.contains(it));
     let lines: Vec<&str> = log.lines().filter(is_unexpected).collect();

@@ -9,10 +9,12 @@ pub const PREFIX: &str = "longhold:{jobs}:v2:";
 /// Every chain has one redirect, made at once, and one hop that waits for the result.
 pub const DETACHED: &str = "hold = '5m'\nfirst_hold = '0s'";
 /// The prefixes of the keys that outlast every job.
-pub const LASTING: [&str; 13] = [
+pub const LASTING: [&str; 15] = [
     "longhold:{jobs}:format",
     "totals",
     "history",
+    "incidents:",
+    "undelivered",
     "leases",
     "departed",
     "node:",
