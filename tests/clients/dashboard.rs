@@ -210,12 +210,13 @@ fn it_shows_the_dry_run_and_finds_a_job_by_each_filter() {
     let lost = post("/pay/7", "")
         .with("User-Agent", "curl/8")
         .with("X-Request-Id", id);
-    rig.uncollected(lost, reply(500, ""));
+    rig.detach(lost).1.answer(reply(500, ""));
     rig.finished(get("/report"), reply(200, ""));
 
     let mut tab = log_in(&rig);
     let endpoint = tab.see("#endpoints tr:only-child");
-    let expected = ["GET /users/*/export\thttpx\tfollows redirects only if told to\t1\t"];
+    let expected =
+        ["GET /users/*/export (route /users)\thttpx\tfollows redirects only if told to\t1\t"];
     assert_mentions(endpoint["text"].as_str().unwrap(), &expected);
     tab.run(json!(["press", "#suggestion summary"]));
     tab.see("#suggested-config:has-text('path = \"/users/*/export\"')");

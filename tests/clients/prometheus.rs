@@ -13,7 +13,8 @@ use crate::support::{get, reply};
 #[ignore = "needs promtool and redis-server: run scripts/install-test-tools"]
 fn promtool_finds_no_fault_and_the_manual_lists_every_metric() {
     let rig = REDIS.detached(&format!(
-        "{BASE}\n{ADMIN}\n[[route]]\nname = 'a \"quoted\" \\ ü'\npath = '/odd'\n{RENDER}"
+        "{BASE}\n{ADMIN}\n[[route]]\nname = 'a \"quoted\" \\ ü'\npath = '/odd'\n\
+         [[route]]\npath = '/trial'\nmode = 'observe'\n{RENDER}"
     ));
     rig.uncollected(get("/odd"), reply(200, "done"));
     rig.fetch(get("/pending/lh_00")).assert_status(404);

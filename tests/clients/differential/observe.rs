@@ -95,7 +95,8 @@ impl Origin {
 impl Arrived {
     fn new(start: &[u8], head: &[u8], body: &[u8]) -> Arrived {
         let is_compared = |name: &str| {
-            name == "host" || (name.starts_with("x-") && !name.starts_with("x-forwarded"))
+            let is_added = name.starts_with("x-forwarded") || name == "x-request-id";
+            name == "host" || (name.starts_with("x-") && !is_added)
         };
         let headers = headers(head).filter(|(name, _)| is_compared(name));
         let mut headers =
