@@ -8,13 +8,15 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use headers::authorization::{Basic, Bearer};
 use headers::{Authorization, HeaderMapExt};
-use http::header::{HOST, ORIGIN};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, ORIGIN, WWW_AUTHENTICATE};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, Method};
 
-use super::AdminState;
+use super::{AdminState, assets};
 use crate::front::Problem;
+use crate::message::headers::{has_member, values};
 
+const FROM_DASHBOARD: &str = "longhold-dashboard";
 const SECURITY_HEADERS: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
     (
@@ -30,10 +32,37 @@ const SECURITY_HEADERS: [(&str, &str); 5] = [
 pub async fn authorize(State(admin): AdminState, request: Request, next: Next) -> Response {
     let config = admin.config.load_full();
     let token = config.admin.as_ref().and_then(|it| it.token.as_deref());
-    let mut response = match check(&request, token) {
+    match check(&request, token) {
         Ok(()) => next.run(request).await,
+        Err(problem @ (Problem::NoToken | Problem::WrongToken)) => ask_for_token(&request, problem),
         Err(problem) => problem.into_response(),
-    };
+    }
+}
+
+/// A browser answers a Basic challenge with a prompt of its own, which cannot say that the last token was
+/// wrong. So the dashboard is given a challenge that browsers ignore, and asks for the token itself.
+fn ask_for_token(request: &Request, problem: Problem) -> Response {
+    let fields = request.headers();
+    let accepts_html = has_member(values(fields, ACCEPT), "text/html");
+    let is_page = request.uri().path() == "/" && accepts_html;
+    let asks_itself =
+        fields.contains_key(FROM_DASHBOARD) || (is_page && matches!(problem, Problem::WrongToken));
+    let detail = problem.detail();
+    let mut response = problem.into_response();
+    if asks_itself {
+        let challenge = HeaderValue::from_static(r#"Bearer realm="longhold""#);
+        response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+    }
+    if is_page {
+        // A browser forgets a login that was refused, so the page's own requests cannot find this out.
+        *response.body_mut() = assets::PAGE.replace("<!-- cause -->", &detail).into();
+        let html = HeaderValue::from_static("text/html; charset=utf-8");
+        response.headers_mut().insert(CONTENT_TYPE, html);
+    }
+    response
+}
+
+pub async fn with_security_headers(mut response: Response) -> Response {
     for (name, value) in SECURITY_HEADERS {
         response
             .headers_mut()
@@ -53,7 +82,8 @@ fn check(request: &Request, token: Option<&str>) -> Result<(), Problem> {
     }
     match token {
         Some(token) if has_token(fields, token) => Ok(()),
-        Some(_) => Err(Problem::WrongToken),
+        Some(_) if fields.contains_key(AUTHORIZATION) => Err(Problem::WrongToken),
+        Some(_) => Err(Problem::NoToken),
         None if names_loopback(fields) => Ok(()),
         None => Err(Problem::Forbidden(
             "With no token, the admin listener answers only to localhost or a loopback address.",

@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 
 use super::{Admin, AdminState};
 use crate::front::Problem;
-use crate::job::JobNumber;
+use crate::job::{JobNumber, Time};
 use crate::store::history::{Entry, Filter, Query, ago, moment, path_filter, yes_or_no};
 
 const DEFAULT_PAGE: usize = 100;
 
 type Number = Result<Path<String>, PathRejection>;
+type Parsed<T> = Result<extract::Query<T>, QueryRejection>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -41,12 +42,9 @@ enum Order {
 
 pub async fn list(
     State(admin): AdminState,
-    parameters: Result<extract::Query<Parameters>, QueryRejection>,
+    parameters: Parsed<Parameters>,
 ) -> Result<Json<Value>, Problem> {
-    let query = parameters
-        .map_err(|it| Problem::Malformed(it.body_text()))?
-        .0
-        .into_query()?;
+    let query = parameters?.0.into_query()?;
     let limit = query.limit;
     let entries = admin.jobs(query).await?;
     Ok(Json(json!({
@@ -55,15 +53,31 @@ pub async fn list(
     })))
 }
 
-pub async fn show(State(admin): AdminState, number: Number) -> Result<Json<Value>, Problem> {
-    Ok(Json(admin.job(parse(number)?).await?.to_json()))
+/// Says which job a number is meant for, since after a restart it may be another's.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Meant {
+    created_at: Option<String>,
 }
 
-pub async fn cancel(State(admin): AdminState, number: Number) -> Result<Json<Value>, Problem> {
-    let job = parse(number)?;
-    let ending = admin.engine.store.cancel_job(job).await;
+pub async fn show(
+    State(admin): AdminState,
+    number: Number,
+    meant: Parsed<Meant>,
+) -> Result<Json<Value>, Problem> {
+    let (job, created) = identify(number, meant)?;
+    Ok(Json(admin.job(job, created).await?.to_json()))
+}
+
+pub async fn cancel(
+    State(admin): AdminState,
+    number: Number,
+    meant: Parsed<Meant>,
+) -> Result<Json<Value>, Problem> {
+    let (job, created) = identify(number, meant)?;
+    let ending = admin.engine.store.cancel_job(job, created).await;
     let Some(ending) = ending.map_err(|_| Problem::NotWritten)? else {
-        admin.job(job).await?;
+        admin.job(job, created).await?;
         return Err(Problem::AlreadyEnded);
     };
     tracing::info!(job = { job.0 }, "cancelled by an operator");
@@ -76,9 +90,16 @@ pub async fn cancel(State(admin): AdminState, number: Number) -> Result<Json<Val
     ))
 }
 
-fn parse(number: Number) -> Result<JobNumber, Problem> {
+fn identify(number: Number, meant: Parsed<Meant>) -> Result<(JobNumber, Option<Time>), Problem> {
     let number = number.ok().and_then(|it| it.parse().ok());
-    number.map(JobNumber).ok_or(Problem::UnknownJob)
+    let job = number.map(JobNumber).ok_or(Problem::UnknownJob)?;
+    Ok((job, parsed("created_at", meant?.0.created_at, moment)?))
+}
+
+impl From<QueryRejection> for Problem {
+    fn from(rejection: QueryRejection) -> Problem {
+        Problem::Malformed(rejection.body_text())
+    }
 }
 
 impl Admin {
@@ -88,12 +109,14 @@ impl Admin {
         entries.map_err(|cause| Problem::HistoryUnreadable(cause.to_string()))
     }
 
-    async fn job(&self, job: JobNumber) -> Result<Entry, Problem> {
+    async fn job(&self, job: JobNumber, created: Option<Time>) -> Result<Entry, Problem> {
         let query = Query::all(Filter {
             job: Some(job),
             ..Filter::default()
         });
-        self.jobs(query).await?.pop().ok_or(Problem::UnknownJob)
+        let entry = self.jobs(query).await?.pop().ok_or(Problem::UnknownJob)?;
+        let is_meant = created.is_none_or(|it| it.is_same_millisecond(entry.created));
+        is_meant.then_some(entry).ok_or(Problem::NumberReused)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The admin listener's routes: health, metrics, the dashboard, the report, routes and jobs. No response holds a
 //! client's id.
 
+mod assets;
 mod guard;
 mod jobs;
 mod overview;
@@ -11,11 +12,10 @@ mod trend;
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::response::{IntoResponse, Response};
+use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use http::StatusCode;
-use http::header::CONTENT_TYPE;
 use parking_lot::Mutex;
 
 use crate::config::Live;
@@ -40,29 +40,9 @@ pub fn start(engine: Arc<Engine>, config: Arc<Live>) -> Router {
         trend: Mutex::default(),
     });
     tokio::spawn(trend::record(admin.clone()));
-    let file =
-        |kind, text: &'static str| get(move || async move { ([(CONTENT_TYPE, kind)], text) });
     let only = |allowed| move || async move { Problem::WrongMethod(allowed) };
     Router::new()
-        .route(
-            "/",
-            file(
-                "text/html; charset=utf-8",
-                include_str!("dashboard/index.html"),
-            ),
-        )
-        .route(
-            "/dashboard.css",
-            file("text/css", include_str!("dashboard/dashboard.css")),
-        )
-        .route(
-            "/dashboard.js",
-            file("text/javascript", include_str!("dashboard/dashboard.js")),
-        )
-        .route(
-            "/plot.js",
-            file("text/javascript", include_str!("dashboard/plot.js")),
-        )
+        .route("/", get(Html(assets::PAGE)))
         .route("/dashboard.json", get(overview::serve))
         .route("/metrics", get(scrape::serve))
         .route("/jobs", get(jobs::list))
@@ -87,6 +67,8 @@ pub fn start(engine: Arc<Engine>, config: Arc<Live>) -> Router {
             admin.clone(),
             guard::authorize,
         ))
+        .merge(assets::routes())
+        .layer(middleware::map_response(guard::with_security_headers))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .with_state(admin)

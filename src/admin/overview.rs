@@ -5,7 +5,7 @@ use axum::extract::{Query, State};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{AdminState, routes};
+use super::{AdminState, routes, trend};
 use crate::job::{Load, Medium};
 use crate::observe::{Report, Row};
 
@@ -23,15 +23,8 @@ pub async fn serve(State(admin): AdminState, Query(parameters): Query<Parameters
     let route = |(name, load): (&String, &Load)| {
         let totals = engine.metrics.totals(name);
         let mut route = routes::describe(&config, &census, name, *load);
-        for (key, count) in [
-            ("completed", totals.completed),
-            ("failed", totals.failed),
-            ("cancelled", totals.cancelled),
-            ("passed", totals.passed),
-            ("saved", totals.saved),
-        ] {
-            route[key] = count.into();
-        }
+        route["outcomes"] = trend::by_name(totals.outcomes);
+        (route["passed"], route["saved"]) = (totals.passed.into(), totals.saved.into());
         let (failures, given_up) = engine.metrics.webhook_failures(name);
         route["webhook_failures"] = failures.into();
         route["webhooks_given_up"] = given_up.into();
@@ -45,6 +38,7 @@ pub async fn serve(State(admin): AdminState, Query(parameters): Query<Parameters
     let points = admin.trend.lock().plot(&admin, parameters.route.as_deref());
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
+        "now": format!("{:.3}", engine.store.now()),
         "store": config.storage.store.to_string(),
         "is_store_up": census.is_up,
         "is_draining": engine.is_draining(),
@@ -53,7 +47,7 @@ pub async fn serve(State(admin): AdminState, Query(parameters): Query<Parameters
         "routes": Vec::from_iter(census.routes.iter().map(route)),
         "servers": routes::servers(&admin, &config),
         "has_webhooks": !config.webhooks.allow.is_empty(),
-        "uncollected": census.uncollected,
+        "uncollected": census.known(&census.uncollected),
         "trend": points,
         "observed": observed(engine.observations.report(&config)),
     }))

@@ -67,8 +67,8 @@ fn has_queue(config: &Config, name: &str) -> bool {
 pub fn describe(config: &Config, census: &Census, name: &str, load: Load) -> Value {
     json!({
         "name": name,
-        "queued": load.queued,
-        "running": load.running,
+        "queued": census.known(load.queued),
+        "running": census.known(load.running),
         "paused": census.paused.contains(name),
         "can_pause": has_queue(config, name),
         "queue_reason": census.queue_reasons.get(name).copied().map(QueueReason::name),

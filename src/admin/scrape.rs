@@ -39,6 +39,9 @@ pub async fn serve(State(admin): AdminState) -> impl IntoResponse {
     let reasons = gauges("longhold_queue_reason", help, &["route", "reason"]);
     for (route, load) in &census.routes {
         (paused.with_label_values(&[route])).set(census.paused.contains(&**route).into());
+        if census.is_incomplete {
+            continue;
+        }
         for reason in QueueReason::OF_QUEUES {
             let holds = census.queue_reasons.get(route) == Some(&reason);
             (reasons.with_label_values(&[route, reason.name()])).set(holds.into());
@@ -59,7 +62,7 @@ pub async fn serve(State(admin): AdminState) -> impl IntoResponse {
     let help = "Results that expired before their client came.";
     let options = Opts::new("longhold_never_collected_total", help);
     let expired = register(&now, IntCounterVec::new(options, &["client"]));
-    for (family, count) in &census.uncollected {
+    for (family, count) in census.known(&census.uncollected).into_iter().flatten() {
         waiting
             .with_label_values(&[family])
             .set(count.waiting as i64);

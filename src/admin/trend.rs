@@ -7,19 +7,25 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::Admin;
-use crate::metrics::{BUCKETS, Totals};
+use crate::metrics::{Durations, Outcome, Outcomes};
 
 const STEP: Duration = Duration::from_secs(5);
 const STEPS: usize = 120;
+const STEPS_IN_A_MINUTE: usize = 12;
 
-type ByRoute = HashMap<String, Totals>;
+/// What happened on a route in one step.
+#[derive(Default)]
+struct Activity {
+    outcomes: Outcomes,
+    calls: Durations,
+}
 
 #[derive(Default)]
 pub struct Trend {
-    /// The totals when the current step began.
-    totals: ByRoute,
-    /// What each finished step added, oldest first.
-    steps: VecDeque<ByRoute>,
+    /// Each route's totals when they were last read.
+    counted: HashMap<String, Outcomes>,
+    /// Oldest first, and the last is under way. A step leaves out the routes that were idle.
+    steps: VecDeque<HashMap<String, Activity>>,
 }
 
 pub async fn record(admin: Arc<Admin>) {
@@ -27,83 +33,67 @@ pub async fn record(admin: Arc<Admin>) {
     loop {
         steps.tick().await;
         let mut trend = admin.trend.lock();
-        let step = trend.current_step(&admin);
-        for (route, added) in &step {
-            let total = trend.totals.entry(route.clone()).or_default();
-            *total = total.combined(added, |a, b| a + b);
-        }
-        trend.steps.push_back(step);
-        if trend.steps.len() == STEPS {
+        trend.catch_up(&admin);
+        trend.steps.push_back(HashMap::new());
+        if trend.steps.len() > STEPS {
             trend.steps.pop_front();
         }
     }
 }
 
 impl Trend {
-    /// The points for one route, or for all. The last point is the step that is under way.
-    pub fn plot(&self, admin: &Admin, route: Option<&str>) -> Value {
-        let current = self.current_step(admin);
-        let point = |step: &ByRoute| {
-            let chosen = step
-                .iter()
-                .filter(|(name, _)| route.is_none_or(|it| it == *name));
-            let sum = chosen.fold(Totals::default(), |sum, (_, it)| {
-                sum.combined(it, |a, b| a + b)
-            });
-            let has_calls = sum.calls > 0.0;
-            json!({
-                "answered": sum.completed + sum.passed,
-                "failed": sum.failed,
-                "mean": has_calls.then(|| sum.call_seconds / sum.calls),
-                "p95": has_calls.then(|| quantile(&sum, 0.95)),
-            })
+    /// The points for one route or for all, and the last minute of all routes.
+    pub fn plot(&mut self, admin: &Admin, route: Option<&str>) -> Value {
+        self.catch_up(admin);
+        let point = |step: &HashMap<String, Activity>| {
+            let chosen = (step.iter()).filter(|(name, _)| route.is_none_or(|it| it == *name));
+            let Activity { outcomes, calls } = Activity::sum(chosen.map(|it| it.1));
+            let mut point = by_name(outcomes);
+            point["mean"] = calls.mean().map(|it| it.as_secs_f64()).into();
+            point["p95"] = (calls.mean().map(|_| calls.percentile(95).as_secs_f64())).into();
+            point
         };
-        let points: Vec<_> = self.steps.iter().chain([&current]).map(point).collect();
-        json!({ "step_seconds": STEP.as_secs(), "steps": STEPS, "points": points })
+        let last_minute = self.steps.iter().rev().take(STEPS_IN_A_MINUTE);
+        json!({
+            "step_seconds": STEP.as_secs(),
+            "steps": STEPS,
+            "points": Vec::from_iter(self.steps.iter().map(point)),
+            "last_minute": by_name(Activity::sum(last_minute.flat_map(HashMap::values)).outcomes),
+        })
     }
 
-    /// What each route has added since the current step began. Idle routes are left out.
-    fn current_step(&self, admin: &Admin) -> ByRoute {
-        let (config, nothing) = (admin.config.load(), Totals::default());
-        let names: BTreeSet<_> = config.all_routes().map(|route| &route.name).collect();
-        let added = |name: &String| {
-            let before = self.totals.get(name).unwrap_or(&nothing);
-            let added = admin
-                .engine
-                .metrics
-                .totals(name)
-                .combined(before, |a, b| a - b);
-            (added != nothing).then(|| (name.clone(), added))
+    /// Adds to the step under way what the metrics have counted since they were last read.
+    fn catch_up(&mut self, admin: &Admin) {
+        let (config, metrics) = (admin.config.load(), &admin.engine.metrics);
+        let Some(step) = self.steps.back_mut() else {
+            return;
         };
-        names.into_iter().filter_map(added).collect()
-    }
-}
-
-/// Takes the calls to be spread evenly within their bucket, as Prometheus does.
-fn quantile(totals: &Totals, share: f64) -> f64 {
-    let rank = totals.calls * share;
-    let (mut floor, mut below) = (0.0, 0.0);
-    for (ceiling, within) in BUCKETS.into_iter().zip(totals.calls_within) {
-        if within >= rank {
-            return floor + (ceiling - floor) * (rank - below) / (within - below);
+        for name in BTreeSet::from_iter(config.all_routes().map(|route| &route.name)) {
+            let now = metrics.totals(name).outcomes;
+            let before = self.counted.insert(name.clone(), now).unwrap_or_default();
+            if now != before {
+                step.entry(name.clone()).or_default().add(&Activity {
+                    outcomes: std::array::from_fn(|at| now[at] - before[at]),
+                    calls: metrics.take_recent_calls(name),
+                });
+            }
         }
-        (floor, below) = (ceiling, within);
     }
-    floor
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_quantile_lies_within_its_bucket() {
-        let totals = Totals {
-            calls: 100.0,
-            calls_within: BUCKETS.map(|ceiling| if ceiling < 10.0 { 90.0 } else { 100.0 }),
-            ..Totals::default()
-        };
-        assert_eq!(quantile(&totals, 0.95), 7.5);
-        assert_eq!(quantile(&totals, 0.45), 0.0025);
+impl Activity {
+    fn sum<'a>(all: impl Iterator<Item = &'a Activity>) -> Activity {
+        let mut sum = Activity::default();
+        all.for_each(|it| sum.add(it));
+        sum
     }
+
+    fn add(&mut self, other: &Activity) {
+        self.outcomes = std::array::from_fn(|at| self.outcomes[at] + other.outcomes[at]);
+        self.calls.add(&other.calls);
+    }
+}
+
+pub fn by_name(outcomes: Outcomes) -> Value {
+    Outcome::NAMES.into_iter().zip(outcomes).collect()
 }

@@ -19,7 +19,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::app::{App, ConfigSource};
-use crate::config::{Config, ConfigError, Overrides};
+use crate::config::{BUILT_IN_WORDS, Config, ConfigError, Overrides};
 use logging::LogLevel;
 
 #[derive(Parser)]
@@ -67,6 +67,8 @@ enum Command {
     Pause(pause::RouteChoice),
     /// Let a paused route's queue move again
     Resume(pause::RouteChoice),
+    /// Print the words of the pages that a waiting person sees, to change or translate for [page]
+    Words,
     /// Print a script that completes these commands in a shell
     Completions {
         #[arg(ignore_case = true)]
@@ -151,6 +153,7 @@ fn execute(command: Command, level: LogLevel) -> Result<(), Box<dyn Error>> {
         Command::Resume(route) => Ok(print(
             pause::run(route, "resume").map_err(|it| it as Box<dyn Error>)?,
         )?),
+        Command::Words => Ok(print(BUILT_IN_WORDS)?),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "longhold", &mut script);

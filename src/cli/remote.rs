@@ -113,6 +113,9 @@ impl Remote {
         match (status, answer["detail"].as_str()) {
             (StatusCode::OK, _) => Ok(Some(answer)),
             _ if answer["code"] == "unknown_job" || answer["code"] == "unknown_route" => Ok(None),
+            (StatusCode::UNAUTHORIZED, _) if self.0.token.is_some() => Err(format!(
+                "the token is wrong for the admin listener at {address}; it comes from LONGHOLD_ADMIN_TOKEN, or else the config"
+            ).into()),
             (StatusCode::UNAUTHORIZED, _) => Err(format!(
                 "the admin listener at {address} needs its token, from the config or LONGHOLD_ADMIN_TOKEN"
             ).into()),

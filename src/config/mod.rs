@@ -13,6 +13,7 @@ mod limits;
 mod listen;
 mod lookalikes;
 mod matcher;
+mod page;
 mod partitions;
 mod path_pattern;
 mod redis;
@@ -33,6 +34,7 @@ mod upstream;
 mod values;
 mod waits;
 mod webhooks;
+mod words;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -53,6 +55,7 @@ pub use forwarding::{ForwardedHeader, Forwarding};
 pub use gateway::{Gateway, Pad};
 pub use limits::Limits;
 pub use listen::Listen;
+pub use page::Page;
 pub use partitions::PartitionId;
 pub use path_pattern::{ANY_SEGMENT, PathPattern, normal_path};
 pub use redis::{ConcurrencyScope, Redis};
@@ -67,6 +70,7 @@ pub use storage::{Storage, StoreKind};
 pub use upstream::Upstream;
 pub use values::{PublicPrefix, parse_time};
 pub use webhooks::{Prefix, WebhookKey, Webhooks};
+pub use words::{BUILT_IN_WORDS, Words};
 
 use route_ids::RetiredRoute;
 use source::{Reader, Section};
@@ -94,6 +98,7 @@ pub struct Config {
     pub retired: Vec<RetiredRoute>,
     pub batch: Option<Batch>,
     pub webhooks: Webhooks,
+    pub page: Arc<Page>,
     /// In order of precedence: the operator's, then the built-in ones.
     pub clients: Arc<[Profile]>,
     /// Settings that work, but probably not as meant.
@@ -193,6 +198,7 @@ impl Config {
             routes,
             batch,
             webhooks: Webhooks::read(top),
+            page: Arc::new(Page::read(top)),
             clients,
             warnings: Vec::new(),
         };

@@ -16,6 +16,7 @@ const EVERY_TABLE: &str = "upstream = 'http://a'
     servers = ['http://a']
     [limits]
     [admin]
+    [page]
     [batch]
     path = '/batch'
     [webhooks]

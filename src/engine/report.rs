@@ -25,7 +25,12 @@ impl Engine {
     pub(super) fn report_end(&self, report: &Report) {
         let entry = Entry::ended(report);
         let queued = entry.queue_time().unwrap_or_default();
-        (self.metrics).job_ended(&entry.route, entry.state, queued, entry.upstream_time());
+        (self.metrics).job_ended(
+            &entry.route,
+            (entry.state, entry.status),
+            queued,
+            entry.upstream_time(),
+        );
         let failure = report.outcome.as_ref().err();
         let details = Details {
             tickets: Some(report.tickets),

@@ -10,6 +10,7 @@ use http::{Method, Response, StatusCode};
 use super::context::Front;
 use super::cors::Cors;
 use super::links::{Action, Urls};
+use super::page::{Showing, focus};
 use super::prefer::Prefer;
 use super::problem::Problem;
 use super::reply::{Pending, Reply, redirect};
@@ -17,7 +18,7 @@ use super::request_body::after_discarding_body;
 use super::tag::Tag;
 use super::{access, browser, events, forwarding_headers, page, reload, status};
 use crate::job::{Id, JobState};
-use crate::message::{Body, Inbound, url};
+use crate::message::{Body, Inbound, RequestId, url};
 use crate::store::Status;
 
 /// No URL of the job API takes a body, but a form or an SDK may send a small one.
@@ -27,10 +28,10 @@ const SLOWEST_SYNC: Duration = Duration::from_secs(3);
 
 pub fn serve(
     front: &Arc<Front>,
-    action: Action,
-    id: Option<Id>,
+    (action, id): (Action, Option<Id>),
     head: Box<Parts>,
     body: Inbound,
+    request_id: RequestId,
     cors: &Cors,
 ) -> Result<Pending<Reply>, Problem> {
     match (action, &head.method) {
@@ -39,8 +40,8 @@ pub fn serve(
         (_, &Method::GET | &Method::HEAD) => {}
         _ => return Err(Problem::WrongMethod("GET, HEAD")),
     }
-    let wants_html =
-        action == Action::View || (action == Action::Cancel && browser::is_navigation(&head));
+    let is_navigation = browser::is_navigation(&head);
+    let wants_html = action == Action::View || (action == Action::Cancel && is_navigation);
     let (prefer, owned) = (Prefer::of(&head.headers), (front.clone(), cors.clone()));
     let method = head.method.clone();
     after_discarding_body(front, &method, body, LARGEST_BODY, cors, async move {
@@ -49,18 +50,32 @@ pub fn serve(
             Some(id) => status_now(&front, id).await.map(|now| (id, now)),
             None => Err(Problem::UnknownId),
         };
+        let config = front.config.load_full();
+        let chain = found.as_ref().ok().map(|(_, now)| &now.chain);
+        let request_id = chain
+            .and_then(|it| it.request_id.clone())
+            .unwrap_or(request_id);
+        let tag = Tag::for_job_api(request_id, &config, is_navigation);
+        let tagged = |reply: Reply| {
+            reply.map(move |mut outgoing| {
+                tag.apply(&mut outgoing);
+                outgoing
+            })
+        };
         let (id, now) = match found {
             Ok(found) => found,
-            Err(Problem::UnknownId) if wants_html => {
-                return page::expired(StatusCode::NOT_FOUND, id).into();
+            Err(Problem::UnknownId) if wants_html || is_navigation => {
+                return page::expired(&config.page, StatusCode::NOT_FOUND, id).into();
             }
-            Err(problem) => return problem.response(&cors).into(),
+            Err(_) if wants_html && action == Action::Cancel => {
+                return tagged(Problem::NotWritten.response(&cors).into());
+            }
+            Err(problem) => return tagged(problem.response(&cors).into()),
         };
         access::note_chain(&head, &now.chain);
-        let tag = Tag::of_chain(&now.chain, &front.config.load()).in_json();
         let (urls, wait) = (front.urls(&now.chain, id), prefer.wait_on(&now.chain.route));
         let method_asked = head.method.clone();
-        let reply: Reply = match action {
+        tagged(match action {
             Action::View => {
                 let viewed = Box::pin(view(&front, &head, &now, urls)).await;
                 viewed
@@ -78,15 +93,11 @@ pub fn serve(
             })),
             Action::Cancel => {
                 let cancelled = cancel(&front, id, now.chain.route.hold.max(SLOWEST_SYNC)).await;
-                match wants_html {
+                match wants_html && !matches!(cancelled, Err(Problem::NotWritten)) {
                     true => redirect(StatusCode::SEE_OTHER, urls.below("view"), &cors).into(),
                     false => respond(&front, &method_asked, id, cancelled, &cors).into(),
                 }
             }
-        };
-        reply.map(move |mut outgoing| {
-            tag.apply(&mut outgoing);
-            outgoing
         })
     })
 }
@@ -97,9 +108,20 @@ async fn view(
     now: &Status,
     urls: Urls<'_>,
 ) -> Result<Response<Body>, Problem> {
+    let (query, config) = (
+        head.uri.query().unwrap_or_default(),
+        front.config.load_full(),
+    );
+    if let Some(response) = focus::note(query) {
+        return Ok(response);
+    }
     // A come-back link's key must not stay in the address bar.
-    if let Some(key) = url::parameter(head.uri.query().unwrap_or_default(), "key") {
-        let config = front.config.load();
+    if let Some(key) = url::parameter(query, "key") {
+        // A link that is copied from a sentence may bring its full stop along.
+        let key = key
+            .split(|it: char| !it.is_ascii_hexdigit())
+            .next()
+            .unwrap_or_default();
         let is_https = forwarding_headers::is_https(&head.headers, &config);
         let cookie = browser::cookie_for_link(key, urls.chain, urls.id, &config, is_https);
         let mut response = redirect(StatusCode::FOUND, urls.below("view"), &Cors::default());
@@ -112,10 +134,24 @@ async fn view(
         || browser::find(front, urls.id, &head.headers)
             .await?
             .is_some_and(|it| it.may_have_result);
-    let mut page = page::progress(StatusCode::OK, now, urls, may_have_result);
+    let focused = focus::noted(&head.headers);
+    let showing = match query {
+        "update" => Showing::Update,
+        _ => Showing::View(focused),
+    };
+    let mut page = page::progress(
+        &config.page,
+        (StatusCode::OK, showing),
+        now,
+        urls,
+        may_have_result,
+    );
+    if focused.is_some() {
+        focus::forget(&mut page);
+    }
     if urls.id.is_navigation() && status::state(now) == JobState::Completed {
         let cookie = reload::set_cookie(&head.headers, urls.id);
-        page.headers_mut().extend(cookie.map(|it| (SET_COOKIE, it)));
+        cookie.map(|it| page.headers_mut().append(SET_COOKIE, it));
     }
     Ok(page)
 }

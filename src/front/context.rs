@@ -16,7 +16,7 @@ use crate::engine::Engine;
 use crate::job::Id;
 use crate::message::headers::X_FORWARDED_FOR;
 use crate::message::{Caller, Chain, Inbound, Upload};
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, Outcome};
 use crate::store::{Answer, Status};
 
 pub struct Front {
@@ -63,6 +63,12 @@ impl Front {
         if answer.saved_call {
             self.engine.metrics.call_saved(&route.name, answer.source);
         }
+    }
+
+    /// Counts an error that a client gets although its job has not failed, and gives it back.
+    pub(super) fn own_error(&self, route: &Route, problem: Problem) -> Problem {
+        self.engine.metrics.outcome(&route.name, Outcome::OwnError);
+        problem
     }
 
     /// For a status document that is being sent.

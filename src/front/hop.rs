@@ -84,7 +84,9 @@ impl Hop {
                 self.visit(id, body, id.is_navigation() && ticket.is_delivered)
                     .await
             }
-            _ if is_navigation(&self.head) => Ok(HopAction::Respond(page::for_another_browser())),
+            _ if is_navigation(&self.head) => Ok(HopAction::Respond(page::for_another_browser(
+                &self.front.config.load().page,
+            ))),
             _ => Err(Problem::UnknownId),
         }
     }
@@ -178,15 +180,19 @@ impl Hop {
         // Without its id, the URL would show an empty form as the answer, or run the write again.
         let is_lost_form = id.is_some_and(Id::is_for_form)
             && (is_fetch(&head.method) || !continuation::is_from_own_page(head));
+        let expired = |status| {
+            Ok(HopAction::Respond(page::expired(
+                &self.front.config.load().page,
+                status,
+                id,
+            )))
+        };
         match self.link {
             Wait::Same(_) if is_page && !is_lost_form => self.use_clean_url(body),
-            Wait::Same(_) if is_navigation(head) => Ok(HopAction::Respond(page::expired(
-                StatusCode::BAD_GATEWAY,
-                id,
-            ))),
+            Wait::Same(_) if is_navigation(head) => expired(StatusCode::BAD_GATEWAY),
             Wait::Same(_) | Wait::Pending(Some(_)) => Err(Problem::JobLost),
-            Wait::Result if is_navigation(head) => {
-                Ok(HopAction::Respond(page::expired(StatusCode::NOT_FOUND, id)))
+            Wait::Pending(None) | Wait::Result if is_navigation(head) => {
+                expired(StatusCode::NOT_FOUND)
             }
             Wait::Pending(None) | Wait::Result => Err(Problem::UnknownId),
         }

@@ -60,7 +60,9 @@ impl Link {
         let below = path.strip_prefix(pending_path);
         let below = below.and_then(|rest| rest.strip_prefix('/'));
         let on_path = below.map(|rest| rest.split_once('/').unwrap_or((rest, "")));
-        let (id, kind) = match on_path.filter(|(id, _)| Id::is_spelled_like(id)) {
+        // An id with something after it, such as a full stop, must not reach the upstream.
+        let is_ours = |id: &str| Id::is_spelled_like(id) || Id::find(id.as_bytes()) == Some(0);
+        let (id, kind) = match on_path.filter(|(id, _)| is_ours(id)) {
             Some((id, leaf)) => (id, LinkKind::below_id(leaf, query)),
             None => {
                 let value = hop_parameter(query)?;

@@ -1,4 +1,4 @@
-//! What becomes of a request that is passed with no job: for history, the log and the dry run.
+//! What becomes of a request that is passed with no job: for the metrics, history, the log and the dry run.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,10 +11,11 @@ use super::reply::Outgoing;
 use super::spans;
 use crate::config::{Mode, Route};
 use crate::engine::{BROKEN_OFF, UNDELIVERED};
-use crate::job::{Failure, FailureKind, Incident};
+use crate::job::{Failure, FailureKind, Incident, JobState};
 use crate::message::{
     Body, BoxError, Head, IN_MEMORY_LIMIT, ResponseHead, Sent, headers, is_stream,
 };
+use crate::metrics;
 use crate::observe::Outcome;
 use crate::store::history::Entry;
 use crate::traces::Subject;
@@ -100,6 +101,17 @@ impl Passed {
         self.sent = sent;
     }
 
+    /// A request that has no answer and no failure was given up by its client, or had a faulty body.
+    fn count(&self) {
+        let state = match self.status {
+            _ if self.sent.error.is_some() || self.failure.is_some() => JobState::Failed,
+            Some(_) => JobState::Completed,
+            None => JobState::Cancelled,
+        };
+        let outcome = metrics::Outcome::of(state, self.status);
+        self.front.engine.metrics.outcome(&self.route.name, outcome);
+    }
+
     fn report(&self) {
         let is_lost_write = !self.sent.is_whole && self.route.is_write(&self.head.method);
         let (failure, incident, message) = match (&self.failure, self.status) {
@@ -174,6 +186,7 @@ impl Drop for Passed {
         if self.route.mode == Mode::Observe {
             self.observe();
         }
+        self.count();
         self.report();
     }
 }

@@ -64,10 +64,12 @@ pub enum Problem {
     StaleSignature,
     /// Holds the place where the id should be.
     NoTrackingId(String),
-    /// This problem and the next five come only from the admin listener.
+    /// This problem and the next seven come only from the admin listener.
+    NoToken,
     WrongToken,
     Forbidden(&'static str),
     UnknownJob,
+    NumberReused,
     UnknownRoute,
     /// A route with no jobs cannot be paused.
     NoQueue,
@@ -117,9 +119,29 @@ pub enum Problem {
 #[derive(Clone, Copy)]
 pub struct Code(pub &'static str);
 
-/// An error's document, so that it can be written again with its request's id, and as XML.
+/// An error's document, so that it can be written again with its request's id, as XML or as a page.
 #[derive(Clone)]
-pub struct Members(pub Value);
+pub struct Members(pub Value, pub Summary);
+
+/// As much of an error as a person is told.
+#[derive(Clone, Copy)]
+pub struct Summary {
+    pub code: &'static str,
+    pub advice: Advice,
+}
+
+#[derive(Clone, Copy)]
+pub enum Advice {
+    /// Making the request again can do no harm, and may work.
+    Repeat,
+    /// A write may have run.
+    Check,
+    /// Nothing is known of the job just now, and its id is still good.
+    AskLater,
+    CancelAgain,
+    /// The same request would meet the same error.
+    None,
+}
 
 pub fn needs_tls() -> Response<Body> {
     Problem::BadRequest("This port speaks TLS: use https://.").response(&Cors::default())
@@ -203,12 +225,16 @@ impl Problem {
                 header::WWW_AUTHENTICATE,
                 r#"Basic realm="callbacks", Bearer"#,
             )),
-            Problem::WrongToken => Some((header::WWW_AUTHENTICATE, r#"Basic realm="longhold""#)),
+            Problem::NoToken | Problem::WrongToken => {
+                Some((header::WWW_AUTHENTICATE, r#"Basic realm="longhold""#))
+            }
             _ => None,
         };
         fields.extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response.extensions_mut().insert(Code(code));
-        response.extensions_mut().insert(Members(body));
+        response
+            .extensions_mut()
+            .insert(Members(body, self.summary()));
         response
     }
 
@@ -251,9 +277,10 @@ impl Problem {
             | Self::MalformedSignature
             | Self::WrongSignature
             | Self::StaleSignature
+            | Self::NoToken
             | Self::WrongToken => (401, "unauthorized", "http_request_denied"),
             Self::Forbidden(_) => (403, "forbidden", "http_request_denied"),
-            Self::UnknownJob => (404, "unknown_job", OURS),
+            Self::UnknownJob | Self::NumberReused => (404, "unknown_job", OURS),
             Self::UnknownRoute => (404, "unknown_route", OURS),
             Self::NoQueue => (409, "bad_request", CLIENT),
             Self::WrongMethod(_) => (405, "bad_request", CLIENT),
@@ -303,6 +330,19 @@ impl Problem {
         self.classify().1
     }
 
+    pub fn summary(&self) -> Summary {
+        let code = self.code();
+        let advice = match self {
+            Self::IdOutOfReach => Advice::AskLater,
+            Self::NotWritten => Advice::CancelAgain,
+            Self::NotAHop => Advice::None,
+            _ if self.forbids_retry() => Advice::Check,
+            _ if self.is_clients_fault() && code != "cancelled" => Advice::None,
+            _ => Advice::Repeat,
+        };
+        Summary { code, advice }
+    }
+
     pub fn detail(&self) -> String {
         let detail = match self {
             Self::Upload(fault) => return fault.to_string(),
@@ -342,10 +382,14 @@ impl Problem {
             Self::StaleSignature => {
                 "The callback's timestamp is over five minutes from this server's clock."
             }
-            Self::WrongToken => {
+            Self::WrongToken => "The admin token is wrong.",
+            Self::NoToken => {
                 "This needs the admin token, as a bearer token or as the password of a login."
             }
             Self::UnknownJob => "No such job is under way, or in the history.",
+            Self::NumberReused => {
+                "That job is gone. Its number is now another job's, which was left alone."
+            }
             Self::UnknownRoute => {
                 "No route has this name. A route with no `name` is named after its path."
             }

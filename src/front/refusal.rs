@@ -11,6 +11,7 @@ use super::routing::{Routing, build_request};
 use crate::config::{Route, normal_path};
 use crate::job::{Fingerprint, Incident, JobState};
 use crate::message::{Head, Kept, Request, RequestId};
+use crate::metrics::Outcome;
 use crate::store::history::Entry;
 
 impl Front {
@@ -40,6 +41,11 @@ impl Front {
     /// Gives `problem` back. A fault of the client's own is not reported.
     pub(super) fn refuse(&self, route: &Route, head: &Head, problem: Problem) -> Problem {
         if !problem.is_clients_fault() {
+            let outcome = match problem {
+                Problem::JobLost => Outcome::OwnError,
+                _ => Outcome::Refused,
+            };
+            self.engine.metrics.outcome(&route.name, outcome);
             let now = self.engine.store.now();
             let entry = Entry {
                 state: JobState::Failed,

@@ -65,7 +65,14 @@ impl Session {
                     return Ok(at_once(cors.preflight(&head.headers)));
                 }
                 LinkKind::Api(action) => {
-                    return api::serve(front, action, link.id, Box::new(head), body, cors);
+                    return api::serve(
+                        front,
+                        (action, link.id),
+                        Box::new(head),
+                        body,
+                        request_id,
+                        cors,
+                    );
                 }
                 LinkKind::Hook(hook) => {
                     return Ok(hooks::serve_own(front.clone(), hook, link.id, head, body));
@@ -113,7 +120,9 @@ impl Session {
                 (Ok(HopAction::Refuse(chain)), _) => {
                     access::note_chain(&hop.head, &chain);
                     let mut outgoing = Problem::NotAHop.response(&hop.cors).into();
-                    Tag::of_chain(&chain, &hop.front.config.load()).apply(&mut outgoing);
+                    let is_navigation = browser::is_navigation(&hop.head);
+                    Tag::of_chain(&chain, &hop.front.config.load(), is_navigation)
+                        .apply(&mut outgoing);
                     return Reply::Now(outgoing);
                 }
                 (Ok(HopAction::NewRequest(clean, body)), Some(mut session)) => {
@@ -266,7 +275,7 @@ impl tower::Service<Request<Incoming>> for Session {
 
     fn call(&mut self, mut request: Request<Incoming>) -> Replying {
         let config = self.front.config.load();
-        let tag = Tag::of(request.headers(), &config);
+        let tag = Tag::of(&request, &config);
         let id = || tag.request_id.clone();
         let line = (config.access_log)
             .then(|| access::Line::begin(&mut request, id(), self.peer.address, &config));

@@ -139,7 +139,12 @@ impl Submission {
         {
             hang_up.disarm();
             let (status, took) = (response.0.status.as_u16(), Some(self.arrived.elapsed()));
-            (engine.metrics).job_ended(&route.name, JobState::Completed, Duration::ZERO, took);
+            (engine.metrics).job_ended(
+                &route.name,
+                (JobState::Completed, Some(status)),
+                Duration::ZERO,
+                took,
+            );
             tracing::debug!(request_id = head.id_text(), route = route.name, method = %head.method, path = &*head.path_for_log(), status, "answered at once");
             if let Some(traces) = &engine.traces {
                 let arrived = engine.store.time_of(self.arrived);
@@ -159,7 +164,11 @@ impl Submission {
             has_webhook && !matches!(Box::pin(visit.promise(&chain)).await, Promise::Made(_));
         hang_up.disarm();
         if is_refused {
-            return Problem::NoId.response(&self.cors).into();
+            return self
+                .front
+                .own_error(route, Problem::NoId)
+                .response(&self.cors)
+                .into();
         }
         let mut hold = Hold::new(self.front, visit, chain, self.cors, self.arrived);
         hold.read_head((&head.method, self.version), |it| head.fields.get(it), true);

@@ -16,7 +16,7 @@ mod time;
 pub use audience::{Deliverable, Downloader, Permit};
 pub use claim::{Claim, Fingerprint, Join, KeyRules, Request, Response, Scope, Sharing, Work};
 pub use dispatch::{DispatchRules, QueueReason, ServerId, ServerSet, Tenant, TenantId};
-pub use estimate::{Pace, RECENT_JOBS};
+pub use estimate::{MOST_BLOCKING, Pace, RECENT_JOBS};
 pub use failure::{Failure, FailureKind, status_of_code};
 pub use history::{Incident, JoinedIds, Note};
 pub use id::{AttemptId, Id, JobNumber, TicketKey, WaiterId};

@@ -137,6 +137,9 @@ pub trait Tables<R: Request> {
     /// Other routes are in the way only while the upstream itself has no room.
     fn ahead_of(&mut self, limits: &RouteLimits, arrival: TicketKey, job: JobNumber) -> usize;
     fn queue_reason(&mut self, limits: &RouteLimits) -> QueueReason;
+    /// The jobs that have the route's slots if those are all taken, and otherwise its upstream's. It is
+    /// empty if they are more than [`super::MOST_BLOCKING`].
+    fn blocking(&mut self, limits: &RouteLimits) -> Vec<JobNumber>;
 
     fn note_duration(&mut self, route: RouteId, duration: Duration);
     /// How long the route's latest jobs took.

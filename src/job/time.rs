@@ -32,6 +32,11 @@ impl Time {
     pub fn since(self, earlier: Time) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
+
+    /// History shows times to the millisecond.
+    pub fn is_same_millisecond(self, other: Time) -> bool {
+        self.0 / 1000 == other.0 / 1000
+    }
 }
 
 /// RFC 3339 in UTC, to the precision asked for.

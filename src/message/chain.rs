@@ -119,8 +119,8 @@ impl Chain {
 
     /// Whether a browser is loading a page, as opposed to running a script.
     pub fn is_navigation<'a>(user_agent: &[u8], accept: impl Iterator<Item = &'a [u8]>) -> bool {
-        memchr::memmem::find(user_agent, b"Mozilla/").is_some()
-            && headers::has_member(accept, "text/html")
+        headers::has_member(accept, "text/html")
+            && memchr::memmem::find(user_agent, b"Mozilla/").is_some()
     }
 
     /// Whether the client uses the same method on every hop without being told to.

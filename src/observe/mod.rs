@@ -1,6 +1,5 @@
 //! The dry run: what `redirect` mode would have done to the requests that `observe` mode passes.
 
-mod durations;
 mod folding;
 mod forecast;
 mod report;

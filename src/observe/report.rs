@@ -54,9 +54,9 @@ impl Row {
             path: key.path.clone(),
             client: key.client.to_string(),
             requests: stats.durations.count(),
-            median_ms: stats.durations.percentile(50),
-            p95_ms: stats.durations.percentile(95),
-            max_ms: stats.durations.percentile(100),
+            median_ms: stats.durations.percentile(50).as_millis() as u64,
+            p95_ms: stats.durations.percentile(95).as_millis() as u64,
+            max_ms: stats.durations.percentile(100).as_millis() as u64,
             can_wait_ms: (stats.can_wait.filter(|_| stats.is_slow()))
                 .map(|it| it.as_millis() as u64),
             left_early: stats.left_early,

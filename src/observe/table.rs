@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Outcome;
-use super::durations::Durations;
 use super::folding::Patterns;
 use super::forecast::{Forecast, Trouble};
+use crate::metrics::Durations;
 
 const MOST_ROWS: usize = 4000;
 /// The path of the rows that take what has no row of its own. There is one for each route and client.
@@ -58,7 +58,7 @@ impl Stats {
         if other.is_slow() {
             self.can_wait = other.can_wait;
         }
-        self.durations.add(other.durations);
+        self.durations.add(&other.durations);
         self.left_early += other.left_early;
         self.redirected += other.redirected;
         for (trouble, count) in other.troubles {

@@ -7,7 +7,7 @@ use super::history::{ArchiveError, Entry, Query};
 use super::redis::RedisCounts;
 use super::{Down, Store};
 use crate::config::Config;
-use crate::job::{FailureKind, JobNumber, Load, QueueReason, Uncollected};
+use crate::job::{FailureKind, JobNumber, Load, QueueReason, Time, Uncollected};
 
 /// What a store has in hand.
 #[derive(Default)]
@@ -21,6 +21,8 @@ pub struct Census {
     pub uncollected: BTreeMap<String, Uncollected>,
     /// Whether it takes new jobs.
     pub is_up: bool,
+    /// Some of Redis did not answer, so no count is known.
+    pub is_incomplete: bool,
     pub redis: Option<RedisCounts>,
 }
 
@@ -33,6 +35,11 @@ pub enum Unreadable {
 }
 
 impl Census {
+    /// `None` if the count may lack what Redis has.
+    pub fn known<T>(&self, count: T) -> Option<T> {
+        (!self.is_incomplete).then_some(count)
+    }
+
     pub(super) fn add(&mut self, route: &str, load: Load, reason: QueueReason) {
         if load.queued > 0 {
             self.queue_reasons.entry(route.into()).or_insert(reason);
@@ -46,7 +53,6 @@ impl Census {
 }
 
 impl Store {
-    /// While Redis is down, this has only what the node serves alone.
     pub async fn census(&self, config: &Config) -> Census {
         let routes = config
             .routes
@@ -71,10 +77,16 @@ impl Store {
         }
     }
 
-    /// Ends a job for every client that shares it, and says how. `None` if it is not under way.
-    pub async fn cancel_job(&self, job: JobNumber) -> Result<Option<FailureKind>, Down> {
+    /// Ends a job for every client that shares it, and says how. `None` if it is not under way, or if
+    /// `created` is not its time.
+    pub async fn cancel_job(
+        &self,
+        job: JobNumber,
+        created: Option<Time>,
+    ) -> Result<Option<FailureKind>, Down> {
         let ending = self.step(self.backend_of_job(job), move |ledger, now| {
-            ledger.cancel_job(job, now)
+            let is_meant = created.is_none_or(|it| ledger.is_created_at(job, it));
+            is_meant.then(|| ledger.cancel_job(job, now))?
         });
         match (ending.await?, self.clear_end(job).await) {
             (ending, true) => Ok(ending),

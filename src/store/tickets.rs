@@ -41,10 +41,30 @@ impl Store {
     }
 
     pub async fn status(&self, id: Id) -> Result<Option<Status>, Down> {
-        self.step(self.backend_of_id(id), move |ledger, now| {
-            ledger.status(id, now)
+        let backend = self.backend_of_id(id);
+        let status = self.step(backend, move |ledger, now| ledger.status(id, now));
+        Ok(match status.await? {
+            Some(status) => Some(self.with_estimate(backend, status).await),
+            None => None,
         })
-        .await
+    }
+
+    /// Gives a queued job its estimate, if it can have one.
+    async fn with_estimate(&self, backend: Backend, mut status: Status) -> Status {
+        let (Stage::Queued(ahead), [_, ..]) = (&status.stage, &status.blocking[..]) else {
+            return status;
+        };
+        let (route, ahead, blocking) = (status.chain.route.id, *ahead, status.blocking.clone());
+        let estimate =
+            move |ledger: &mut Ledger, now| ledger.time_in_queue(route, (ahead, &blocking), now);
+        let eta = match self.redis_for(backend) {
+            Some(partition) => {
+                Box::pin(partition.peek(move |it, now| estimate(it.rules(), now))).await
+            }
+            None => self.step(backend, estimate).await,
+        };
+        status.eta = eta.ok().flatten();
+        status
     }
 
     /// Tells history that the status document which is being sent holds the job's outcome.
@@ -90,7 +110,7 @@ impl StatusWatcher {
             let status = self.look().await;
             match status {
                 Ok(Some(status)) if !wanted(&status) => {}
-                Ok(status) => return status,
+                Ok(status) => return Some(self.store.with_estimate(self.backend, status?).await),
                 Err(_) => {}
             }
             if self.store.phase() >= Phase::Closing {

@@ -401,6 +401,7 @@ impl Visit {
             queue_reason: None,
             progress: None,
             eta: None,
+            blocking: Vec::new(),
             has_effects: self.has_effects,
             is_delivered: false,
             created: chain.began,

@@ -5,29 +5,15 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use serde_json::json;
 
+use crate::operator::{guarded, log_in};
 use crate::port::Port;
 use crate::support::admin::{ADMIN, holds_id};
 use crate::support::rig::{Rig, assert_mentions};
 use crate::support::{Upstream, get, post, reply};
-use crate::tab::Tab;
+use crate::tab::{CHROMIUM, Tab};
 use crate::visit::page;
 
 const MARKUP: &str = "<img src=x onerror=document.body.remove()>";
-
-fn guarded(rest: &str) -> Rig {
-    Rig::detached(&format!("{ADMIN}\ntoken = 'sesame'\n{rest}"))
-}
-
-/// The login in the URL is what a person would type into the browser's prompt.
-fn log_in(rig: &Rig) -> Tab {
-    let mut tab = Tab::open();
-    let shown = tab.run(json!([
-        "open",
-        format!("http://me:sesame@{}/", rig.admin_address())
-    ]));
-    assert_eq!(shown["status"], 200);
-    tab
-}
 
 #[test]
 #[ignore = "needs Chromium: run scripts/install-test-tools"]
@@ -35,7 +21,7 @@ fn it_follows_the_queue_and_cancels_a_job() {
     let rig = guarded(&format!(
         "[[route]]\nname = '{MARKUP}'\npath = '/slow'\nconcurrency = 1"
     ));
-    let mut tab = log_in(&rig);
+    let mut tab = log_in(&rig, CHROMIUM);
     tab.see("#health:text-is('Serving')");
     let (first, call) = rig.detach(get("/slow/1"));
     let [joined, queued] = ["/slow/1", "/slow/2"].map(|path| rig.promise(get(path)));
@@ -49,8 +35,8 @@ fn it_follows_the_queue_and_cancels_a_job() {
         "{route}"
     );
 
-    tab.run(json!(["press", "#jobs tr[data-key='2'] button"]));
-    tab.see("#jobs tr[data-key='2'] .cancelled");
+    tab.run(json!(["press", "#jobs tr[data-key^='2 '] button"]));
+    tab.see("#jobs tr[data-key^='2 '] .cancelled");
     tab.see("#notice:has-text('before it was sent')");
     rig.result(&queued).assert_problem(410, "cancelled");
 
@@ -79,7 +65,7 @@ fn it_follows_the_queue_and_cancels_a_job() {
         assert!(request["url"].as_str().unwrap().contains(&own), "{request}");
     }
     drop(rig);
-    tab.see("#health:text-is('No answer from longhold')");
+    tab.see("#health:has-text('No answer from longhold')");
 }
 
 #[test]
@@ -90,7 +76,7 @@ fn its_buttons_pause_and_resume_a_route_whose_name_has_a_slash() {
          [[route]]\nname = 'files'\npath = '/files'\nmode = 'pass'",
     );
     let row = "#routes tr[data-key='v1/orders 100%?']";
-    let mut tab = log_in(&rig);
+    let mut tab = log_in(&rig, CHROMIUM);
     assert_eq!(
         tab.see("#routes tr[data-key=files] td >> nth=1")["children"],
         0
@@ -98,7 +84,7 @@ fn its_buttons_pause_and_resume_a_route_whose_name_has_a_slash() {
 
     tab.run(json!(["press", format!("{row} button:text-is('Pause')")]));
     tab.see("#health:text-is('1 route is paused')");
-    tab.see("#route-notice:has-text('Route v1/orders 100%?: Its requests are queued')");
+    tab.see("#notice:has-text('Route v1/orders 100%?: Its requests are queued')");
     let waiting = rig.promise(post("/orders", "10 EUR"));
     tab.see(&format!("{row} .queued:text-is('1')"));
     tab.see(&format!("{row} .paused:text-is('the route is paused')"));
@@ -109,7 +95,7 @@ fn its_buttons_pause_and_resume_a_route_whose_name_has_a_slash() {
     rig.assert_runs("/orders", &waiting);
     tab.see("#health:text-is('Serving')");
     tab.see(&format!("{row}:not(:has(.paused)) button:text-is('Pause')"));
-    assert_eq!(tab.run(json!(["record"]))["faults"], json!([]));
+    tab.assert_no_faults();
 }
 
 #[test]
@@ -127,7 +113,7 @@ fn it_shows_each_servers_health_and_why_a_queue_waits() {
     ));
     let [dead_row, ailing_row] = servers.map(|it| format!("#servers tr[data-key='api {it}']"));
     let why = |words| format!("#routes tr[data-key=orders] .words:text-is(\"{words}\")");
-    let mut tab = log_in(&rig);
+    let mut tab = log_in(&rig, CHROMIUM);
     tab.see("#health:text-is('2 servers are down')");
     tab.see(&format!("{dead_row}:has(.down):has-text('refused')"));
     tab.see(&format!(
@@ -142,7 +128,7 @@ fn it_shows_each_servers_health_and_why_a_queue_waits() {
     tab.see(&format!("{ailing_row}:has(.up):not(:has-text('answered'))"));
     rig.promise(post("/orders/2", ""));
     tab.see(&why("its upstream's rate holds it back"));
-    assert_eq!(tab.run(json!(["record"]))["faults"], json!([]));
+    tab.assert_no_faults();
 }
 
 #[test]
@@ -154,7 +140,7 @@ fn another_sites_page_in_a_browser_that_is_logged_in_can_do_nothing() {
     let form =
         format!("<form method='post' action='{admin}/jobs/1/cancel'><button>Win</button></form>");
     let site = Upstream::answering(move |call| call.answer(page(&form)));
-    let mut tab = log_in(&rig);
+    let mut tab = log_in(&rig, CHROMIUM);
     tab.run(json!(["open", site.url()]));
     for (path, method) in [("/jobs", "GET"), ("/jobs/1/cancel", "POST")] {
         let fetched = tab.run(
@@ -191,7 +177,7 @@ fn a_name_that_was_rebound_to_loopback_can_do_nothing() {
 fn it_shows_a_webhook_that_failed() {
     let receiver = Upstream::answering(|call| call.answer(reply(500, "")));
     let rig = guarded(&receiver.allowed(&["10ms"]));
-    let mut tab = log_in(&rig);
+    let mut tab = log_in(&rig, CHROMIUM);
     rig.finished(
         post("/orders", "7").reporting_to(&receiver, "a"),
         reply(200, "paid"),
@@ -213,7 +199,7 @@ fn it_shows_the_dry_run_and_finds_a_job_by_each_filter() {
     rig.detach(lost).1.answer(reply(500, ""));
     rig.finished(get("/report"), reply(200, ""));
 
-    let mut tab = log_in(&rig);
+    let mut tab = log_in(&rig, CHROMIUM);
     let endpoint = tab.see("#endpoints tr:only-child");
     let expected =
         ["GET /users/*/export (route /users)\thttpx\tfollows redirects only if told to\t1\t"];
@@ -237,7 +223,13 @@ fn it_shows_the_dry_run_and_finds_a_job_by_each_filter() {
     tab.see("#jobs tr:nth-child(2)");
     tab.run(json!(["choose", "[name=delivered]", "false"]));
     tab.see(&only_the_lost);
-    assert_eq!(tab.run(json!(["record"]))["faults"], json!([]));
+    tab.run(json!(["enter", "[name=until]", "1h"]));
+    tab.see("#jobs:empty[data-empty^='No jobs match']");
+    tab.run(json!(["enter", "[name=until]", ""]));
+    tab.run(json!(["enter", "[name=since]", "1h"]));
+    let address = tab.see(&only_the_lost)["url"].to_string();
+    assert_mentions(&address, &["?delivered=false&since=1h"]);
+    tab.assert_no_faults();
     tab.run(json!(["enter", "[name=status]", "bad"]));
     tab.see("#filter-fault:has-text('expected a status')");
 }

@@ -141,3 +141,15 @@ fn the_link_shows_the_progress_page_and_then_the_result() {
     let result = tab.see("pre")["text"].to_string();
     assert!(result.contains("GET /exports"), "{result}");
 }
+
+#[test]
+#[ignore = "needs Chromium: run scripts/install-test-tools"]
+fn the_second_link_waits_in_the_queue_behind_the_first() {
+    let (demo, mut tab) = (demo(), Tab::open());
+    for (seconds, state) in [(12, "running"), (6, "queued")] {
+        let link = demo.wait_for_output(&format!("  {}/exports?seconds={seconds}", demo.url()));
+        tab.run(json!(["newTab"]));
+        tab.run(json!(["open", link.trim()]));
+        tab.see(&format!("main[data-state={state}]"));
+    }
+}

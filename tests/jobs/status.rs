@@ -7,11 +7,13 @@ use crate::rig::Rig;
 use crate::steps::{eventually, session};
 use crate::stores::Store;
 use crate::support::{get, pattern, post, reply, request};
-use crate::tickets::{Ticket, text};
+use crate::tickets::{BASE, Ticket, text};
 
 const MOST_INLINE: usize = 64 << 10;
 
 on_every_store! {
+    a_job_that_waits_for_its_routes_own_slot_goes_by_no_other_routes_call,
+    a_queued_jobs_time_left_is_at_least_that_of_the_call_before_it_or_unknown,
     the_status_follows_a_job_from_the_queue_to_its_end,
     the_result_is_202_until_the_end_and_then_the_response_itself,
     long_polls_are_woken_by_the_end,
@@ -256,14 +258,30 @@ fn an_unknown_view_of_a_known_id_is_404_and_not_the_upstreams() {
     rig.upstream.assert_calls(1);
 }
 
-#[test]
-fn time_left_comes_from_the_routes_own_recent_jobs() {
-    let rig = Rig::direct("concurrency = 1\n[[route]]\npath = '/a'");
+fn a_queued_jobs_time_left_is_at_least_that_of_the_call_before_it_or_unknown(store: Store) {
+    let rig = store.direct(&format!("{BASE}\nconcurrency = 1\n[[route]]\npath = '/a'"));
     rig.run_to_end(post("/a", ""), text("done"));
-    let _busy = rig.run(post("/busy", ""));
-    for (target, is_known) in [("/a", true), ("/b", false)] {
-        let status = rig.status(&rig.accept(post(target, "")));
-        assert_eq!(status["eta_seconds"].is_number(), is_known, "{status}");
-        assert_null(&status, &["progress"]);
-    }
+    let (busy, call) = rig.run(post("/busy", ""));
+    let [known, unknown] = ["/a", "/b"].map(|target| rig.accept(post(target, "")));
+    let time_left = |ticket| rig.status(ticket)["eta_seconds"].as_u64();
+    assert_eq!(time_left(&known), None, "nothing is known of the call");
+
+    rig.tell(call.report(json!({"done": 1, "total": 1_000_000})));
+    let of_call = time_left(&busy);
+    assert!(
+        of_call > Some(60) && time_left(&known) >= of_call,
+        "{of_call:?}"
+    );
+    assert_eq!(time_left(&unknown), None, "no job of its route has ended");
+}
+
+fn a_job_that_waits_for_its_routes_own_slot_goes_by_no_other_routes_call(store: Store) {
+    let rig = store.direct(&format!("{BASE}\n[[route]]\npath = '/a'\nconcurrency = 1"));
+    rig.run_to_end(post("/a", ""), text("done"));
+    let (_, nearly_done) = rig.run(post("/other", ""));
+    rig.tell(nearly_done.report(json!({"done": 1, "total": 1})));
+    let (_, call) = rig.run(post("/a", ""));
+    rig.tell(call.report(json!({"done": 1, "total": 1_000_000})));
+    let status = rig.status(&rig.accept(post("/a", "")));
+    assert!(status["eta_seconds"].as_u64() > Some(60), "{status}");
 }

@@ -18,6 +18,7 @@ mod layers;
 mod logs;
 mod metrics;
 mod opting_in;
+mod outcomes;
 mod reload_routes;
 mod reload_settings;
 mod request_ids;

@@ -1,6 +1,7 @@
 // The dashboard's two plots. Time runs to the right, and the last step is the one under way.
 
 const MARGIN = { left: 52, right: 8, top: 8, bottom: 22 };
+const OUTCOMES = { answered: "answered", upstream_5xx: "upstream 5xx", own_error: "own errors", refused: "refused" };
 const TIME_LABELS = [[0, "start"], [0.5, "middle"], [1, "end"]];
 
 function add(parent, name, attributes, text) {
@@ -53,14 +54,14 @@ export function plotDuration(svg, trend, spell) {
 
 export function plotThroughput(svg, trend, spell) {
   const rate = (count) => count / trend.step_seconds;
-  const values = trend.points.map((point) => rate(point.answered + point.failed));
+  const values = trend.points.map((point) => rate(Object.keys(OUTCOMES).reduce((sum, it) => sum + point[it], 0)));
   const { x, y, step } = frame(svg, trend, values, spell);
   for (const [index, point] of trend.points.entries()) {
     let below = 0;
-    for (const series of ["answered", "failed"].filter((it) => point[it] > 0)) {
+    for (const series of Object.keys(OUTCOMES).filter((it) => point[it] > 0)) {
       const above = below + rate(point[series]);
       const bar = { x: x(index) - step * 0.4, width: step * 0.8, y: y(above), height: y(below) - y(above) };
-      add(add(svg, "rect", { class: series, ...bar }), "title", {}, `${point[series]} ${series}`);
+      add(add(svg, "rect", { class: series, ...bar }), "title", {}, `${OUTCOMES[series]}: ${point[series]}`);
       below = above;
     }
   }

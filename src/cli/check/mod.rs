@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::table::{table, time};
 use crate::app::default_store::with_alternatives;
 use crate::config::{
-    Config, HopUrl, IdentityPart, Listen, Mode, Route, StateFolder, StoreKind, Webhooks,
+    Config, HopUrl, IdentityPart, Listen, Mode, Page, Route, StateFolder, StoreKind, Webhooks,
 };
 use crate::traces;
 
@@ -37,6 +37,7 @@ pub fn describe(config: &Config, is_offline: bool) -> Result<String, Box<dyn Err
     lines.extend(describe_traces());
     lines.extend(describe_observing(config).map(String::from));
     lines.extend(describe_webhooks(&config.webhooks));
+    lines.extend(describe_page(&config.page));
     lines.extend(redis::describe(config));
     lines.extend([String::new(), "Routes (the first match wins):".into()]);
     let routes = config
@@ -134,6 +135,20 @@ fn describe_webhooks(webhooks: &Webhooks) -> Option<String> {
     };
     (!prefixes.is_empty())
         .then(|| format!("Webhooks may go to {prefixes}. One that fails {retries}."))
+}
+
+fn describe_page(page: &Page) -> Option<String> {
+    let settings = [
+        page.title.as_ref().map(|it| format!("the title {it:?}")),
+        (page.logo.as_ref()).map(|it| format!("the logo {}", it.file.display())),
+        page.support_url
+            .as_ref()
+            .map(|it| format!("a link to {it}")),
+        (page.words_file.as_ref()).map(|it| format!("words from {}", it.display())),
+        (page.language != "en").then(|| format!("the language {}", page.language)),
+    ];
+    let settings = Vec::from_iter(settings.into_iter().flatten()).join(", ");
+    (!settings.is_empty()).then(|| format!("Pages have {settings}."))
 }
 
 /// A title and its lines, each once. It is empty if there are none.

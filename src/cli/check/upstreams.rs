@@ -142,12 +142,12 @@ fn queues(config: &Config) -> Vec<String> {
             .as_str()
             .and_then(QueueReason::of_queue_named);
         let reason = reason.or((route["paused"] == true).then_some(QueueReason::Paused))?;
-        let (name, queued, running) =
-            (route["name"].as_str()?, &route["queued"], &route["running"]);
-        Some(format!(
-            "  {name}: {queued} queued and {running} running; {}",
-            reason.explanation()
-        ))
+        let load = match (route["queued"].as_u64(), &route["running"]) {
+            (Some(queued), running) => format!("{queued} queued and {running} running"),
+            (None, _) => "its queue is unknown".into(),
+        };
+        let name = route["name"].as_str()?;
+        Some(format!("  {name}: {load}; {}", reason.explanation()))
     };
     let mut lines = Vec::from_iter(
         answer["routes"]

@@ -11,6 +11,7 @@ use tokio::time::timeout_at;
 
 use super::context::Front;
 use super::cors::Cors;
+use super::page::Showing;
 use super::problem::Problem;
 use super::reply::{Outgoing, Reply, redirect};
 use super::returning::Returning;
@@ -18,7 +19,7 @@ use super::tag::Tag;
 use super::trickle::Trickling;
 use super::{deliver, negotiate, page, range, send_back, spans, status};
 use crate::config::RedirectBody;
-use crate::job::{HandOver, Id};
+use crate::job::{FailureKind, HandOver, Id};
 use crate::message::coding::Accepted;
 use crate::message::{Body, Chain, Decoded, RangeRequest, url};
 use crate::metrics::HangUpGuard;
@@ -154,7 +155,7 @@ impl Hold {
     }
 
     fn respond(mut self, conclusion: Conclusion) -> Outgoing {
-        let tag = Tag::of_chain(&self.chain, &self.front.config.load());
+        let tag = self.tag();
         let mut outgoing = match conclusion {
             Conclusion::Whole(outgoing) => {
                 self.hang_up.disarm();
@@ -195,9 +196,17 @@ impl Hold {
             Promise::Answered(answer) => self.deliver(answer).await,
             Promise::Refused if end == HoldEnd::Pad => return Some(Conclusion::Padded(None)),
             Promise::Refused if can_wait => return None,
-            Promise::Refused | Promise::InDoubt => Problem::NoId.response(&self.cors).into(),
+            Promise::Refused | Promise::InDoubt => self.own_error(Problem::NoId).into(),
         };
         Some(Conclusion::Whole(outgoing))
+    }
+
+    fn tag(&self) -> Tag {
+        Tag::of_chain(&self.chain, &self.front.config.load(), self.is_navigation)
+    }
+
+    fn own_error(&self, problem: Problem) -> Response<Body> {
+        (self.front.own_error(&self.chain.route, problem)).response(&self.cors)
     }
 
     fn begin_wait(&mut self) {
@@ -330,7 +339,10 @@ impl Hold {
             }
             _ => None,
         };
-        let mut response = response.unwrap_or_else(|problem| problem.response(&self.cors));
+        let mut response = response.unwrap_or_else(|problem| match problem {
+            Problem::Failed { .. } => problem.response(&self.cors),
+            _ => self.own_error(problem),
+        });
         let narrowed = body.map(|body| self.put_body(&mut response, &answer, &body));
         let extent = narrowed
             .unwrap_or(Ok(Extent::Rest))
@@ -354,7 +366,7 @@ impl Hold {
             return outgoing;
         };
         // Tagging gives an error a new body, which the span must be the one to watch.
-        Tag::of_chain(&self.chain, &self.front.config.load()).apply(&mut outgoing);
+        self.tag().apply(&mut outgoing);
         spans::until_sent(*span, outgoing)
     }
 
@@ -377,7 +389,14 @@ impl Hold {
             false => Extent::Part,
         };
         if !self.visit.is_peek {
-            *response.body_mut() = body.read_range(&self.front.engine.budget, range)?;
+            // Not the refusal's error, which would say that the request was not sent.
+            let no_room = |_| Problem::Failed {
+                kind: FailureKind::Overloaded,
+                is_write: answer.has_effects,
+            };
+            *response.body_mut() = body
+                .read_range(&self.front.engine.budget, range)
+                .map_err(no_room)?;
         }
         Ok(extent)
     }
@@ -395,16 +414,25 @@ impl Hold {
                 urls.hop(self.hops() + 1),
                 &self.cors,
             ),
-            HoldEnd::StillRunning if !self.is_navigation => still_running().response(&self.cors),
+            HoldEnd::StillRunning if !self.is_navigation => self.own_error(still_running()),
             _ => {
                 let status = match self.front.engine.store.status(id).await {
                     Ok(Some(status)) => status,
-                    Ok(None) => return Problem::JobLost.response(&self.cors),
+                    Ok(None) => return self.own_error(Problem::JobLost),
                     // The id is safe in the store, and this is the client's one chance to learn it.
                     Err(_) if self.returning().is_none() => self.visit.last_status(&self.chain),
-                    Err(down) => return Problem::from(down).response(&self.cors),
+                    Err(down) => return self.own_error(down.into()),
                 };
-                let page = |code| page::progress(code, &status, urls, true);
+                let config = self.front.config.load();
+                let page = |code| {
+                    page::progress(
+                        &config.page,
+                        (code, Showing::InPlaceOfResult),
+                        &status,
+                        urls,
+                        true,
+                    )
+                };
                 match end {
                     HoldEnd::StillRunning => {
                         let mut response = page(StatusCode::GATEWAY_TIMEOUT);

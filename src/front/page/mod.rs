@@ -1,6 +1,10 @@
 //! The pages that a person sees while waiting, or when a result cannot be shown.
 
-mod html;
+mod card;
+pub mod focus;
+mod notice;
+mod progress;
 mod text;
 
-pub use html::{expired, for_another_browser, progress};
+pub use notice::{Again, ErrorPage, expired, for_another_browser};
+pub use progress::{Showing, progress};

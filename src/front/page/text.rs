@@ -1,120 +1,77 @@
-//! What the progress page says, for someone who has never heard of a proxy.
+//! Chooses a page's words, which are for someone who has never heard of a proxy.
 
 use std::time::Duration;
 
+use crate::config::Words;
 use crate::front::status::whole_seconds;
-use crate::job::{FailureKind, Progress, QueueReason};
+use crate::job::{Progress, QueueReason};
 use crate::store::{Stage, Status};
 
-#[derive(Default)]
-pub struct PageText {
-    pub title: String,
-    pub detail: String,
-    pub count: String,
-    pub eta: String,
-    pub message: String,
+/// The heading and the detail for a job that has not failed.
+pub fn stage<'a>(words: &'a Words, status: &Status) -> (&'a str, String) {
+    let (title, detail) = match status.stage {
+        Stage::Queued(ahead) => return explain_wait(words, status.queue_reason, ahead),
+        Stage::Running => (&words.running_title, &words.running),
+        Stage::AwaitingCallback => (&words.awaiting_title, &words.awaiting),
+        Stage::Ended(..) => (&words.ready_title, &words.ready),
+    };
+    (title, detail.clone())
 }
 
-impl PageText {
-    pub fn of(status: &Status) -> PageText {
-        let (title, detail) = match &status.stage {
-            Stage::Queued(ahead) => explain_wait(status.queue_reason, *ahead),
-            Stage::Running => (
-                "Working on it",
-                "This page will move on to the result by itself.".into(),
-            ),
-            Stage::AwaitingCallback => (
-                "Waiting for the answer",
-                "The service has your request, and will send its answer.".into(),
-            ),
-            Stage::Ended(Ok(_), _) => (
-                "Your result is ready",
-                "If it is a file, look in your downloads.".into(),
-            ),
-            Stage::Ended(Err(failure), _) => explain(failure.kind, status.has_effects),
-        };
-        let progress = status.progress.as_deref();
-        PageText {
-            title: title.into(),
-            detail,
-            count: progress.map(count).unwrap_or_default(),
-            eta: status.eta.map(time_left).unwrap_or_default(),
-            message: progress
-                .and_then(|it| it.message.as_deref())
-                .unwrap_or_default()
-                .into(),
-        }
-    }
-}
-
-fn explain_wait(reason: Option<QueueReason>, ahead: usize) -> (&'static str, String) {
+fn explain_wait(words: &Words, reason: Option<QueueReason>, ahead: usize) -> (&str, String) {
     let place = match ahead {
-        0 => "Your request is next.".into(),
-        1 => "There is 1 request ahead of yours.".into(),
-        _ => format!("There are {ahead} requests ahead of yours."),
+        0 => words.next_in_queue.clone(),
+        1 => words.one_ahead.clone(),
+        _ => with_count(&words.many_ahead, ahead),
     };
     let (title, cause) = match reason {
-        Some(QueueReason::UpstreamDown) => (
-            "Waiting for the service to come back",
-            "The service cannot be reached just now, and your request keeps its place.",
-        ),
-        Some(QueueReason::Paused) => (
-            "Waiting for the service to resume",
-            "The service is paused, and your request keeps its place.",
-        ),
-        Some(QueueReason::Rate) => (
-            "Waiting for its turn",
-            "The service takes requests at a limited rate.",
-        ),
-        Some(QueueReason::Retry) => {
-            let cause = "The service could not answer just now, and will be asked again shortly.";
-            return ("Waiting to try again", cause.into());
-        }
-        Some(QueueReason::Concurrency) | None => return ("Waiting for its turn", place),
+        Some(QueueReason::UpstreamDown) => (&words.down_title, &words.down),
+        Some(QueueReason::Paused) => (&words.paused_title, &words.paused),
+        Some(QueueReason::Rate) => (&words.queued_title, &words.rate_limited),
+        Some(QueueReason::Retry) => return (&words.retrying_title, words.retrying.clone()),
+        Some(QueueReason::Concurrency) | None => return (&words.queued_title, place),
     };
     (title, format!("{cause} {place}"))
 }
 
-fn explain(kind: FailureKind, has_effects: bool) -> (&'static str, String) {
-    use FailureKind::*;
-    let cause = match kind {
-        Cancelled | Abandoned => "The request was cancelled.",
-        Unreachable => "The service could not be reached.",
-        Broken => "The service broke off before it had answered.",
-        TimedOut => "The service took too long to answer.",
-        TooLarge => "The answer was too large to deliver.",
-        QueueTimeout => "The service was too busy to get to your request.",
-        Overloaded | Evicted => "There was no room to keep the answer.",
-        Interrupted | RouteGone | Lost => "The service was restarted while you waited.",
-        StoreDown => "The service cannot take requests just now.",
-        Untrackable => "The request is not in the form that the service needs.",
+/// The heading and the cause for an error's `code`.
+pub fn cause<'a>(words: &'a Words, code: &str) -> (&'a str, &'a str) {
+    let cause = match code {
+        "cancelled" => return (&words.cancelled_title, &words.cancelled),
+        "unknown_id" => return (&words.damaged_title, &words.damaged),
+        "upstream_unreachable" => &words.unreachable,
+        "upstream_failed" => &words.broken,
+        "upstream_timeout" | "still_running" => &words.timed_out,
+        "queue_full" | "tenant_queue_full" | "queue_timeout" | "overloaded" => &words.busy,
+        "store_unavailable" => &words.unavailable,
+        "interrupted" => &words.interrupted,
+        "job_lost" => &words.lost,
+        "response_too_large" => &words.answer_too_large,
+        "request_too_large" => &words.request_too_large,
+        "no_route" => &words.not_found,
+        _ => &words.refused,
     };
-    let advice = match (has_effects, kind.may_have_run()) {
-        (true, true) => "It may still have taken effect, so check before you try again.",
-        (true, false) => "Nothing was changed, so it is safe to try again.",
-        (false, _) => "You can go back and try again.",
-    };
-    let title = if kind.is_cancellation() {
-        "Cancelled"
-    } else {
-        "That did not work"
-    };
-    (title, format!("{cause} {advice}"))
+    (&words.failed_title, cause)
 }
 
-fn count(progress: &Progress) -> String {
+pub fn count(words: &Words, progress: &Progress) -> String {
     let rounded = |number: f64| (number * 100.0).round() / 100.0;
     match progress.total {
-        Some(total) => format!("{} of {}", rounded(progress.done), rounded(total)),
-        None => format!("{} done", rounded(progress.done)),
+        Some(total) => with_count(&words.done_of_total, rounded(progress.done))
+            .replace("{total}", &rounded(total).to_string()),
+        None => with_count(&words.done, rounded(progress.done)),
     }
 }
 
-fn time_left(eta: Duration) -> String {
+pub fn time_left(words: &Words, eta: Duration) -> String {
     match whole_seconds(eta) {
-        ..=1 => "Almost done".into(),
-        seconds @ ..90 => format!("About {seconds} seconds left"),
-        seconds @ ..5400 => format!("About {} minutes left", seconds.div_ceil(60)),
-        seconds => format!("About {} hours left", seconds.div_ceil(3600)),
+        ..=1 => words.almost_done.clone(),
+        seconds @ ..90 => with_count(&words.seconds_left, seconds),
+        seconds @ ..5400 => with_count(&words.minutes_left, seconds.div_ceil(60)),
+        seconds => with_count(&words.hours_left, seconds.div_ceil(3600)),
     }
+}
+
+fn with_count(words: &str, count: impl ToString) -> String {
+    words.replace("{count}", &count.to_string())
 }

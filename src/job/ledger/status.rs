@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::records::{Pickup, State};
 use super::{Ledger, Topic};
 use crate::job::{
-    Deliverable, Failure, Id, JobNumber, Pace, QueueReason, RETURN_GRACE, Request, TicketKey, Time,
-    UpstreamId,
+    Deliverable, Failure, Id, JobNumber, Pace, QueueReason, RETURN_GRACE, Request, RouteId,
+    TicketKey, Time, UpstreamId,
 };
 
 /// Only ever reported, never invented.
@@ -26,7 +26,11 @@ pub struct Status<R: Request> {
     /// Set while it is queued.
     pub queue_reason: Option<QueueReason>,
     pub progress: Option<Arc<Progress>>,
+    /// A queued job gets its estimate from [`Ledger::time_in_queue`], in a step of its own, since on a
+    /// shared store a step that reads many jobs cannot count on them all to stand still.
     pub eta: Option<Duration>,
+    /// The jobs that have the slots which this one waits for.
+    pub blocking: Vec<JobNumber>,
     pub has_effects: bool,
     /// Some client has had the outcome.
     pub is_delivered: bool,
@@ -84,17 +88,13 @@ impl<R: Request> Ledger<R> {
             Some(_) => QueueReason::Retry,
             None => self.tables.queue_reason(&limits),
         });
-        let mut pace = || Pace {
-            durations: self.tables.durations(limits.route),
-            slots: limits.concurrency.min(limits.upstream_concurrency),
+        let blocking = match queue_reason {
+            Some(QueueReason::Concurrency) => self.tables.blocking(&limits),
+            _ => Vec::new(),
         };
-        let eta = match (&stage, job.started) {
-            (Stage::Queued(ahead), _) if queue_reason == Some(QueueReason::Concurrency) => {
-                pace().for_queued(*ahead)
-            }
-            (Stage::Queued(_) | Stage::Ended(..), _) | (_, None) => None,
-            (_, Some(started)) => pace().for_started(now.since(started), job.progress.as_deref()),
-        };
+        let is_under_way = matches!(stage, Stage::Running | Stage::AwaitingCallback);
+        let eta = is_under_way.then(|| self.time_left(number, now)).flatten();
+        let job = &self.jobs[&number];
         Some(Status {
             chain,
             job: number,
@@ -102,12 +102,35 @@ impl<R: Request> Ledger<R> {
             stage,
             queue_reason,
             eta,
+            blocking,
             progress: job.progress.clone(),
             has_effects: job.claim.has_effects(),
             is_delivered: job.ending().is_some_and(|it| it.is_delivered),
             created: job.created,
             started: job.started,
         })
+    }
+
+    /// How long until a queued job of `route` ends. This changes nothing.
+    pub fn time_in_queue(
+        &mut self,
+        route: RouteId,
+        (ahead, blocking): (usize, &[JobNumber]),
+        now: Time,
+    ) -> Option<Duration> {
+        // A job that has ended keeps its slot for as long as its response streams.
+        let free_in = |number: &JobNumber| {
+            let is_running = self.has_job(*number) && self.job(*number).is_running();
+            is_running.then(|| self.time_left(*number, now))?
+        };
+        let free_in = blocking.iter().filter_map(free_in).collect();
+        Pace(self.tables.durations(route)).for_queued(ahead, free_in)
+    }
+
+    fn time_left(&mut self, number: JobNumber, now: Time) -> Option<Duration> {
+        let job = &self.jobs[&number];
+        let elapsed = now.since(job.started?);
+        Pace(self.tables.durations(job.claim.route)).for_started(elapsed, job.progress.as_deref())
     }
 
     pub fn report_progress(&mut self, number: JobNumber, progress: Arc<Progress>) {

@@ -15,8 +15,8 @@ use foldhash::HashMap;
 
 use super::waiting::Waiting;
 use crate::job::{
-    AttemptId, DispatchRules, JobNumber, Load, QueueReason, RECENT_JOBS, Room, RouteId,
-    RouteLimits, ServerId, TenantId, TicketKey, Time, UpstreamId,
+    AttemptId, DispatchRules, JobNumber, Load, MOST_BLOCKING, QueueReason, RECENT_JOBS, Room,
+    RouteId, RouteLimits, ServerId, TenantId, TicketKey, Time, UpstreamId,
 };
 
 #[derive(Default)]
@@ -55,6 +55,7 @@ struct UpstreamLoad {
 }
 
 struct Slot {
+    job: JobNumber,
     route: RouteId,
     upstream: UpstreamId,
     server: ServerId,
@@ -110,7 +111,13 @@ impl Queue {
         }
     }
 
-    pub fn take_slot(&mut self, limits: &RouteLimits, attempt: AttemptId, now: Time) {
+    pub fn take_slot(
+        &mut self,
+        limits: &RouteLimits,
+        attempt: AttemptId,
+        job: JobNumber,
+        now: Time,
+    ) {
         self.route(limits).running += 1;
         let route = &self.routes[&limits.route];
         let (server, earliest) = (self.choose_server(route), self.earliest_start(route));
@@ -127,6 +134,7 @@ impl Queue {
             load.last_start = Some((earliest.max(now - route.rules.slack()), attempt));
         }
         let slot = Slot {
+            job,
             route: limits.route,
             upstream: limits.upstream,
             server,
@@ -189,7 +197,7 @@ impl Queue {
             false => first,
         };
         self.shorten(&limits, |waiting| waiting.start(first, attempt.0));
-        self.take_slot(&limits, attempt, now);
+        self.take_slot(&limits, attempt, first.1, now);
         Some(first.1)
     }
 
@@ -239,6 +247,30 @@ impl Queue {
             Some(it) if it.rules.up.is_empty() => QueueReason::UpstreamDown,
             Some(it) if self.has_slot_for(it) && !it.rules.interval.is_zero() => QueueReason::Rate,
             _ => QueueReason::Concurrency,
+        }
+    }
+
+    pub fn blocking(&self, limits: &RouteLimits) -> Vec<JobNumber> {
+        let Some(route) = self.routes.get(&limits.route) else {
+            return Vec::new();
+        };
+        let is_full = route.running >= route.limits.concurrency;
+        let blocks = |slot: &&Slot| match is_full {
+            true => slot.route == limits.route,
+            false => slot.upstream == limits.upstream,
+        };
+        let count = match is_full {
+            true => route.running,
+            false => self.load_of(route).running,
+        };
+        match count {
+            ..=MOST_BLOCKING => self
+                .slots
+                .values()
+                .filter(blocks)
+                .map(|it| it.job)
+                .collect(),
+            _ => Vec::new(),
         }
     }
 

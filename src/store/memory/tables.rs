@@ -233,8 +233,8 @@ impl<R: Request> Tables<R> for MemoryTables {
         self.queue.queued_by(route, tenant) >= count
     }
 
-    fn take_slot(&mut self, limits: &RouteLimits, attempt: AttemptId, _: JobNumber, now: Time) {
-        self.queue.take_slot(limits, attempt, now);
+    fn take_slot(&mut self, limits: &RouteLimits, attempt: AttemptId, job: JobNumber, now: Time) {
+        self.queue.take_slot(limits, attempt, job, now);
     }
 
     fn server_of(&self, attempt: AttemptId) -> Option<ServerId> {
@@ -284,6 +284,10 @@ impl<R: Request> Tables<R> for MemoryTables {
 
     fn queue_reason(&mut self, limits: &RouteLimits) -> QueueReason {
         self.queue.reason(limits.route)
+    }
+
+    fn blocking(&mut self, limits: &RouteLimits) -> Vec<JobNumber> {
+        self.queue.blocking(limits)
     }
 
     fn note_duration(&mut self, route: RouteId, duration: Duration) {

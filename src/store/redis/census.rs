@@ -34,6 +34,7 @@ impl RedisStore {
         let count = async |it: &Partition| timeout(LONGEST_COUNT, it.count()).await.ok()?.ok();
         let counts = join_all(self.partitions.iter().map(count)).await;
         census.is_up = (counts.iter()).all(|it| it.as_ref().is_some_and(|it| it.takes_jobs));
+        census.is_incomplete = counts.iter().any(Option::is_none);
         census.redis = Some(RedisCounts {
             replicas: counts
                 .iter()

@@ -299,18 +299,4 @@ impl Partition {
             .map_err(|_| down)?;
         Ok(query.merge(unfinished, listed))
     }
-
-    /// A look at many records, which would never all stand still at once on a busy store. So the
-    /// second run counts, whatever has changed since the first.
-    async fn peek<T: Send + 'static>(
-        &self,
-        look: impl Fn(&mut Ledger, Time) -> T + Send + 'static,
-    ) -> Result<T, Down> {
-        self.ask(move |ledger, now| {
-            let seen = look(ledger, now);
-            ledger.tables.skip_checks_after_first_run();
-            seen
-        })
-        .await
-    }
 }

@@ -149,6 +149,20 @@ impl Partition {
         reply.await.unwrap_or(Err(Down { is_in_doubt: true }))
     }
 
+    /// A look at many records, which would never all stand still at once on a busy store. So the
+    /// second run counts, whatever has changed since the first.
+    pub(in crate::store) async fn peek<T: Send + 'static>(
+        &self,
+        look: impl Fn(&mut Ledger, Time) -> T + Send + 'static,
+    ) -> Result<T, Down> {
+        self.ask(move |ledger, now| {
+            let seen = look(ledger, now);
+            ledger.tables.skip_checks_after_first_run();
+            seen
+        })
+        .await
+    }
+
     /// For what needs no transaction.
     pub(super) async fn query<T: redis::FromRedisValue>(
         &self,

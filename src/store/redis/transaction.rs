@@ -16,8 +16,8 @@ use super::numbers::{SpareNumbers, job_numbers};
 use super::record::{Damaged, Job, Ticket};
 use super::{Context, NodeId};
 use crate::job::{
-    AttemptId, Deadlines, Doubt, Fingerprint, Id, Item, JobNumber, KeyRules, Name, QueueReason,
-    Room, RouteId, RouteLimits, Scope, Tables, TenantId, TicketKey, Time,
+    AttemptId, Deadlines, Doubt, Fingerprint, Id, Item, JobNumber, KeyRules, MOST_BLOCKING, Name,
+    QueueReason, Room, RouteId, RouteLimits, Scope, Tables, TenantId, TicketKey, Time,
 };
 use crate::message::Request;
 
@@ -492,6 +492,12 @@ impl Tables<Arc<Request>> for Transaction {
     fn queue_reason(&mut self, limits: &RouteLimits) -> QueueReason {
         let reason = self.ask(command!["REASON", limits.route, limits.upstream]);
         QueueReason::of_queue_named(&reason).unwrap_or(QueueReason::Concurrency)
+    }
+
+    fn blocking(&mut self, limits: &RouteLimits) -> Vec<JobNumber> {
+        let most = MOST_BLOCKING as u64;
+        let jobs = self.ask(command!["BLOCKING", limits.route, limits.upstream, most]);
+        Vec::from_iter((jobs.split(' ')).filter_map(|it| it.parse().ok().map(JobNumber)))
     }
 
     fn note_duration(&mut self, route: RouteId, duration: Duration) {

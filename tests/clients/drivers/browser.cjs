@@ -1,11 +1,11 @@
-// The tabs of the Chromium named first, with the options (JSON) given second, under a test's control.
+// The tabs of the Chromium or Firefox named first, with the options (JSON) given second, under a test's control.
 // Each input line is a JSON array: an action and its arguments. Each output line is JSON too: "ready",
 // "redirected" or an action's outcome.
 "use strict";
 
 const { readFile } = require("node:fs/promises");
 const readline = require("node:readline");
-const { chromium } = require("playwright-core");
+const { chromium, firefox } = require("playwright-core");
 
 const report = (event) => console.log(JSON.stringify(event));
 
@@ -64,6 +64,14 @@ const actions = {
     return readFile(await download.path(), "utf8");
   },
   see,
+  count: (page, selector) => page.locator(selector).count(),
+  back: (page) => page.evaluate(() => history.back()).then(() => "going", () => "gone"),
+  key: (page, key) => page.keyboard.press(key).then(() => "pressed"),
+  point: (page, selector) => page.hover(selector).then(() => "pointing"),
+  offline: (page, isOffline) => page.context().setOffline(isOffline).then(() => isOffline),
+  resize: (page, width, height) => page.setViewportSize({ width, height }).then(() => "resized"),
+  evaluate: (page, expression) => page.evaluate(expression).then((value) => value ?? null),
+  until: (page, expression) => page.waitForFunction(expression).then(() => true),
   record: async () => ({ requests: await Promise.all(requests.map(describe)), faults }),
 };
 
@@ -79,14 +87,21 @@ function watched(page) {
   return page;
 }
 
+// No other name resolves, so a browser's own background traffic never leaves the machine.
+function launch(executablePath, { javaScriptEnabled = true }) {
+  if (executablePath.includes("firefox")) {
+    const firefoxUserPrefs = { "network.dns.disabled": true, "javascript.enabled": javaScriptEnabled };
+    return firefox.launch({ executablePath, channel: "moz-firefox", firefoxUserPrefs });
+  }
+  const args = ["--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"];
+  return chromium.launch({ executablePath, args });
+}
+
 async function main() {
-  const browser = await chromium.launch({
-    executablePath: process.argv[2],
-    // No other name resolves, so Chromium's own background traffic never leaves the machine.
-    args: ["--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"],
-  });
+  const options = JSON.parse(process.argv[3]);
+  const browser = await launch(process.argv[2], options);
   try {
-    const context = await browser.newContext(JSON.parse(process.argv[3]));
+    const context = await browser.newContext(options);
     const pages = [watched(await context.newPage())];
     report("ready");
     for await (const line of readline.createInterface({ input: process.stdin })) {

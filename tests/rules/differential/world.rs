@@ -203,8 +203,17 @@ impl<'a> World<'a> {
             }
             Operation::CancelJob(pick) => {
                 let holder = id(pick)?;
-                let job = self.status(holder).await?;
-                let ending = store.cancel_job(job).await;
+                let (job, created) = self.status(holder).await?;
+                // The first is for another job that once had this number.
+                let earlier = created - Duration::from_secs(1);
+                assert_ne!(
+                    store
+                        .cancel_job(job, Some(earlier))
+                        .await
+                        .map(|it| it.is_some()),
+                    Ok(true)
+                );
+                let ending = store.cancel_job(job, Some(created)).await;
                 self.note(holder.0, format!("has its job cancelled: {ending:?}"));
             }
             Operation::Answer(pick, reply) => self.answer(call(pick)?, reply),
@@ -416,7 +425,7 @@ impl<'a> World<'a> {
         format!("gets {outcome} from {source:?}, {age:?} old, with effects: {has_effects}")
     }
 
-    async fn status(&mut self, (client, id): (usize, Id)) -> Option<JobNumber> {
+    async fn status(&mut self, (client, id): (usize, Id)) -> Option<(JobNumber, Time)> {
         let mut status = self.process.store.status(id).await;
         // Asking wakes a dormant job. Redis grants it a free slot just after that step, and memory
         // within it (see `Tables::next_attempt`), so a job that seems to be queued is asked about again.
@@ -430,7 +439,12 @@ impl<'a> World<'a> {
         }
         let stage = status.as_ref().map(|status| {
             status.as_ref().map(|status| match &status.stage {
-                Stage::Queued(ahead) => format!("queued behind {ahead}: {:?}", status.queue_reason),
+                Stage::Queued(ahead) => format!(
+                    "queued behind {ahead} and {} calls: {:?}, {:?} left",
+                    status.blocking.len(),
+                    status.queue_reason,
+                    status.eta
+                ),
                 Stage::Running => "running".into(),
                 Stage::AwaitingCallback => "awaiting its callback".into(),
                 Stage::Ended(outcome, at) => {
@@ -446,7 +460,7 @@ impl<'a> World<'a> {
             Ok(Some(stage)) => self.note(client, format!("is {stage}")),
             other => self.note(client, format!("has no status: {other:?}")),
         }
-        Some(status.ok()??.job)
+        status.ok()?.map(|it| (it.job, it.created))
     }
 
     pub async fn poll_statuses(&mut self) {

@@ -170,6 +170,24 @@ function reads.REASON(route, upstream)
   return rules.interval > 0 and has_slot(me, rules, route, upstream) and 'rate' or 'concurrency'
 end
 
+function reads.BLOCKING(route, upstream, most)
+  local rules, counts, jobs = nodes.rules[me][route], running[me], {}
+  local on_route = counts[of_route[route]] or 0
+  local is_full = rules and on_route >= rules.cap
+  if not rules or (is_full and on_route or counts[of_upstream[upstream]] or 0) > tonumber(most) then
+    return ''
+  end
+  for _, name in ipairs(nodes.named[me].counts_alone and { me } or nodes.living()) do
+    for _, slot in ipairs(call('HVALS', prefix .. slots_of[name])) do
+      local job, its_route, its_upstream = slot:match('(%d+) (%x+) (%x+)')
+      if its_route == route or (its_upstream == upstream and not is_full) then
+        jobs[#jobs + 1] = job
+      end
+    end
+  end
+  return table.concat(jobs, ' ')
+end
+
 function reads.LOAD(route)
   return waiting.length(route) .. ' ' .. (running[me][of_route[route]] or 0)
 end

@@ -1,21 +1,27 @@
 //! What is counted as it happens. Every label comes from the config or from a closed list.
 
+mod durations;
+mod outcome;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
 use http::StatusCode;
-use prometheus::core::{Collector, Metric};
+use parking_lot::Mutex;
+use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
 };
 
 use crate::job::{Incident, JobState, Setback, Source, WebhookState};
+pub use durations::Durations;
+pub use outcome::{Outcome, Outcomes};
 
 /// In seconds, from a quick request to the default `queue_timeout`.
-pub const BUCKETS: [f64; 16] = [
+const BUCKETS: [f64; 16] = [
     0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 900.0,
     3600.0,
 ];
@@ -55,6 +61,7 @@ pub struct Metrics {
     /// Finding a series by its labels takes a lock, so each route's are found once.
     routes: ArcSwap<HashMap<Box<str>, Arc<RouteMetrics>>>,
     jobs: IntCounterVec,
+    outcomes: IntCounterVec,
     passed: IntCounterVec,
     requeued: IntCounterVec,
     saved: IntCounterVec,
@@ -92,6 +99,9 @@ struct RouteMetrics {
     failed: IntCounter,
     cancelled: IntCounter,
     passed: IntCounter,
+    outcomes: [IntCounter; Outcome::NAMES.len()],
+    /// Finer than `upstream_time`, whose buckets are too wide for a percentile.
+    recent_calls: Mutex<Durations>,
     /// By `Source`.
     saved: [IntCounter; 4],
     /// Delivered, to be retried, and given up.
@@ -101,35 +111,10 @@ struct RouteMetrics {
 }
 
 /// A route's counts since the process began.
-#[derive(Clone, Default, PartialEq)]
 pub struct Totals {
-    pub completed: f64,
-    pub failed: f64,
-    pub cancelled: f64,
-    pub passed: f64,
-    pub saved: f64,
-    pub calls: f64,
-    pub call_seconds: f64,
-    /// How many calls took at most each of [`BUCKETS`].
-    pub calls_within: [f64; BUCKETS.len()],
-}
-
-impl Totals {
-    /// Joins each count with its twin in `other`, for a sum or a difference.
-    pub fn combined(&self, other: &Totals, join: impl Fn(f64, f64) -> f64) -> Totals {
-        Totals {
-            completed: join(self.completed, other.completed),
-            failed: join(self.failed, other.failed),
-            cancelled: join(self.cancelled, other.cancelled),
-            passed: join(self.passed, other.passed),
-            saved: join(self.saved, other.saved),
-            calls: join(self.calls, other.calls),
-            call_seconds: join(self.call_seconds, other.call_seconds),
-            calls_within: std::array::from_fn(|at| {
-                join(self.calls_within[at], other.calls_within[at])
-            }),
-        }
-    }
+    pub outcomes: Outcomes,
+    pub passed: u64,
+    pub saved: u64,
 }
 
 impl Metrics {
@@ -206,6 +191,11 @@ impl Metrics {
                 "longhold_jobs_total",
                 "Jobs that have ended.",
                 &["route", "state"],
+            ),
+            outcomes: counters(
+                "longhold_outcomes_total",
+                "Jobs, passed requests and refused ones, by how they came out.",
+                &["route", "outcome"],
             ),
             passed: counters(
                 "longhold_passed_total",
@@ -310,7 +300,7 @@ impl Metrics {
     pub fn job_ended(
         &self,
         route: &str,
-        state: JobState,
+        (state, status): (JobState, Option<u16>),
         queued: Duration,
         upstream: Option<Duration>,
     ) {
@@ -321,8 +311,22 @@ impl Metrics {
                 _ => it.completed.inc(),
             }
             it.queue_time.observe(queued.as_secs_f64());
-            upstream.inspect(|time| it.upstream_time.observe(time.as_secs_f64()));
+            if let Some(took) = upstream {
+                it.upstream_time.observe(took.as_secs_f64());
+                it.recent_calls.lock().record(took);
+            }
+            it.outcomes[Outcome::of(state, status) as usize].inc();
         });
+    }
+
+    /// For an outcome that is not a job's end.
+    pub fn outcome(&self, route: &str, outcome: Outcome) {
+        self.on(route, |it| it.outcomes[outcome as usize].inc());
+    }
+
+    /// How long the jobs took that have ended since this was last called.
+    pub fn take_recent_calls(&self, route: &str) -> Durations {
+        self.on(route, |it| std::mem::take(&mut *it.recent_calls.lock()))
     }
 
     pub fn job_requeued(&self, route: &str, setback: Setback) {
@@ -378,21 +382,10 @@ impl Metrics {
     }
 
     pub fn totals(&self, route: &str) -> Totals {
-        self.on(route, |it| {
-            let metric = it.upstream_time.metric();
-            let times = metric.get_histogram();
-            Totals {
-                completed: it.completed.get() as f64,
-                failed: it.failed.get() as f64,
-                cancelled: it.cancelled.get() as f64,
-                passed: it.passed.get() as f64,
-                saved: it.saved.iter().map(|it| it.get() as f64).sum(),
-                calls: times.get_sample_count() as f64,
-                call_seconds: times.get_sample_sum(),
-                calls_within: std::array::from_fn(|at| {
-                    times.get_bucket()[at].cumulative_count() as f64
-                }),
-            }
+        self.on(route, |it| Totals {
+            outcomes: it.outcomes.each_ref().map(IntCounter::get),
+            passed: it.passed.get(),
+            saved: it.saved.iter().map(IntCounter::get).sum(),
         })
     }
 
@@ -406,6 +399,8 @@ impl Metrics {
             failed: ended(JobState::Failed),
             cancelled: ended(JobState::Cancelled),
             passed: self.passed.with_label_values(&[route]),
+            outcomes: Outcome::NAMES.map(|it| self.outcomes.with_label_values(&[route, it])),
+            recent_calls: Mutex::default(),
             saved: ["joining", "cache", "replay", "resume"]
                 .map(|by| self.saved.with_label_values(&[route, by])),
             webhooks: ["delivered", "retrying", "failed"]
