@@ -4,11 +4,12 @@ use axum::Router;
 use axum::routing::get;
 use http::header::CONTENT_TYPE;
 
+pub const FOLDER: &str = "/assets/";
 pub const PAGE: &str = include_str!("dashboard/index.html");
 
 macro_rules! files {
     ($($name:literal),*) => {
-        [$((concat!("/", $name), include_str!(concat!("dashboard/", $name)))),*]
+        [$(($name, include_str!(concat!("dashboard/", $name)))),*]
     };
 }
 
@@ -26,11 +27,14 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     ];
     files
         .into_iter()
-        .fold(Router::new(), |router, (path, text)| {
-            let kind = match path.ends_with(".css") {
+        .fold(Router::new(), |router, (name, text)| {
+            let kind = match name.ends_with(".css") {
                 true => "text/css; charset=utf-8",
                 false => "text/javascript; charset=utf-8",
             };
-            router.route(path, get(async move || ([(CONTENT_TYPE, kind)], text)))
+            router.route(
+                &[FOLDER, name].concat(),
+                get(async move || ([(CONTENT_TYPE, kind)], text)),
+            )
         })
 }

@@ -32,11 +32,17 @@ const SECURITY_HEADERS: [(&str, &str); 5] = [
 pub async fn authorize(State(admin): AdminState, request: Request, next: Next) -> Response {
     let config = admin.config.load_full();
     let token = config.admin.as_ref().and_then(|it| it.token.as_deref());
-    match check(&request, token) {
+    let mut response = match check(&request, token) {
         Ok(()) => next.run(request).await,
         Err(problem @ (Problem::NoToken | Problem::WrongToken)) => ask_for_token(&request, problem),
         Err(problem) => problem.into_response(),
+    };
+    for (name, value) in SECURITY_HEADERS {
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
     }
+    response
 }
 
 /// A browser answers a Basic challenge with a prompt of its own, which cannot say that the last token was
@@ -62,15 +68,6 @@ fn ask_for_token(request: &Request, problem: Problem) -> Response {
     response
 }
 
-pub async fn with_security_headers(mut response: Response) -> Response {
-    for (name, value) in SECURITY_HEADERS {
-        response
-            .headers_mut()
-            .insert(name, HeaderValue::from_static(value));
-    }
-    response
-}
-
 fn check(request: &Request, token: Option<&str>) -> Result<(), Problem> {
     let fields = request.headers();
     // Any site may link to the dashboard, since the linking page cannot read the response.
@@ -81,6 +78,7 @@ fn check(request: &Request, token: Option<&str>) -> Result<(), Problem> {
         ));
     }
     match token {
+        Some(_) if request.uri().path().starts_with(assets::FOLDER) => Ok(()),
         Some(token) if has_token(fields, token) => Ok(()),
         Some(_) if fields.contains_key(AUTHORIZATION) => Err(Problem::WrongToken),
         Some(_) => Err(Problem::NoToken),

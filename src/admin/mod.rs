@@ -43,6 +43,7 @@ pub fn start(engine: Arc<Engine>, config: Arc<Live>) -> Router {
     let only = |allowed| move || async move { Problem::WrongMethod(allowed) };
     Router::new()
         .route("/", get(Html(assets::PAGE)))
+        .merge(assets::routes())
         .route("/dashboard.json", get(overview::serve))
         .route("/metrics", get(scrape::serve))
         .route("/jobs", get(jobs::list))
@@ -67,8 +68,6 @@ pub fn start(engine: Arc<Engine>, config: Arc<Live>) -> Router {
             admin.clone(),
             guard::authorize,
         ))
-        .merge(assets::routes())
-        .layer(middleware::map_response(guard::with_security_headers))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .with_state(admin)

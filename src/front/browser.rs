@@ -53,6 +53,12 @@ pub fn is_navigation(head: &Parts) -> bool {
     Chain::is_navigation(user_agents.next().unwrap_or_default(), accept)
 }
 
+/// A browser is fetching the URL in case its user should want it, and may throw the answer away.
+pub fn is_prefetch(request: &HeaderMap) -> bool {
+    let says_so = |name| headers::has_member(request.get(name).map(|it| it.as_bytes()), "prefetch");
+    ["sec-purpose", "purpose", "x-moz"].into_iter().any(says_so)
+}
+
 /// Removes longhold's cookies from a request, and returns the browser's secret if one held it.
 pub fn take_cookies(request: &mut HeaderMap) -> Option<Secret> {
     let has_ours = |value: &[u8]| memchr::memmem::find(value, PREFIX.as_bytes()).is_some();

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Either};
 
@@ -19,7 +18,7 @@ use super::returning::Returning;
 use super::{access, outage, page, reload, send_back};
 use crate::config::{PublicPrefix, Route, normal_path};
 use crate::job::{Fingerprint, Id};
-use crate::message::{Body, BodyDigest, Chain, Inbound, Priority, headers, url};
+use crate::message::{Body, BodyDigest, Chain, Inbound, Priority, url};
 use crate::store::TicketState;
 
 pub enum HopAction {
@@ -39,7 +38,7 @@ impl Hop {
 
     pub async fn resolve(&self, body: Inbound) -> Result<HopAction, Problem> {
         let head = &*self.head;
-        if is_prefetch(head) {
+        if browser::is_prefetch(&head.headers) {
             return Err(Problem::Prefetch);
         }
         let Some(id) = self.id else {
@@ -215,11 +214,4 @@ impl Hop {
             &self.cors,
         )))
     }
-}
-
-/// A browser is fetching the URL in case its user should want it, and may throw the answer away.
-fn is_prefetch(head: &Parts) -> bool {
-    let says_so =
-        |name| headers::has_member(head.headers.get(name).map(|it| it.as_bytes()), "prefetch");
-    ["sec-purpose", "purpose", "x-moz"].into_iter().any(says_so)
 }

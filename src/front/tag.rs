@@ -3,6 +3,7 @@
 use http::header::{ACCEPT, USER_AGENT};
 use http::{HeaderName, HeaderValue, Request, Response};
 
+use super::browser::is_prefetch;
 use super::continuation::is_fetch;
 use super::page::{Again, ErrorPage};
 use super::problem::{self, Members};
@@ -38,7 +39,8 @@ impl Tag {
             true => Again::Link(String::new()),
             false => Again::Back,
         };
-        let is_navigation = Chain::is_navigation(user_agent, accept.into_iter());
+        let is_navigation =
+            Chain::is_navigation(user_agent, accept.into_iter()) && !is_prefetch(request.headers());
         Tag {
             header,
             request_id: (given.and_then(RequestId::parse)).unwrap_or_else(RequestId::new),

@@ -85,12 +85,15 @@ impl Store {
         created: Option<Time>,
     ) -> Result<Option<FailureKind>, Down> {
         let ending = self.step(self.backend_of_job(job), move |ledger, now| {
-            let is_meant = created.is_none_or(|it| ledger.is_created_at(job, it));
-            is_meant.then(|| ledger.cancel_job(job, now))?
+            let is_other = created.is_some_and(|it| ledger.is_not_created_at(job, it));
+            (!is_other).then(|| ledger.cancel_job(job, now))
         });
-        match (ending.await?, self.clear_end(job).await) {
-            (ending, true) => Ok(ending),
-            (_, false) => Err(Down { is_in_doubt: true }),
+        let Some(ending) = ending.await? else {
+            return Ok(None);
+        };
+        match self.clear_end(job).await {
+            true => Ok(ending),
+            false => Err(Down { is_in_doubt: true }),
         }
     }
 }

@@ -82,7 +82,7 @@ fn each_error_of_a_first_request_has_the_status_that_a_program_gets() {
             504,
             "upstream_timeout",
             "took too long",
-            Some(""),
+            Some("/slow"),
         ),
         (
             post("/slow", "a"),

@@ -5,12 +5,12 @@ use base64::prelude::BASE64_STANDARD;
 
 use crate::support::admin::ADMIN;
 use crate::support::checking::{assert_fails, assert_passes, check, config};
-use crate::support::rig::Rig;
+use crate::support::rig::{Rig, assert_mentions};
 use crate::support::{Call, Client, Launch, Message, get, post};
 
 const GUARDED: [&str; 6] = [
     "/",
-    "/dashboard.js",
+    "/routes",
     "/dashboard.json",
     "/metrics",
     "/jobs",
@@ -210,4 +210,28 @@ fn an_admin_port_in_use_is_a_clear_error() {
     let taken = rig.admin_address().to_string();
     let second = Launch::serve(&rig.upstream.url(), "").args(&["--admin-listen", &taken]);
     assert_fails(&second.run(), &["cannot listen", &taken]);
+}
+
+#[test]
+fn a_wrong_token_is_called_wrong_and_a_missing_one_is_not() {
+    let (rig, ..) = busy("token = 'sesame'");
+    let refusal = |request: Message| rig.admin(request).assert_status(401).text();
+    for request in [get("/jobs"), get("/").navigating()] {
+        assert!(!refusal(request.clone()).contains("wrong"));
+        let guessed = request.with("Authorization", login("me:barley"));
+        assert_mentions(&refusal(guessed), &["The admin token is wrong."]);
+    }
+    let address = rig.admin_address().to_string();
+    let command = Launch::new(&["jobs", "list", "--admin-listen", &address]);
+    let exit = command.env("LONGHOLD_ADMIN_TOKEN", "barley").run();
+    assert_fails(&exit, &["the token is wrong"]);
+}
+
+#[test]
+fn the_dashboards_files_need_no_token_and_lead_to_nothing_that_does() {
+    let (rig, ..) = busy("token = 'sesame'");
+    rig.admin(get("/assets/dashboard.js")).assert_status(200);
+    for target in ["/assets/../jobs", "/assets/%2e%2e/jobs", "/assets/"] {
+        rig.admin(get(target)).assert_problem(404, "no_route");
+    }
 }

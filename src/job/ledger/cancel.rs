@@ -28,10 +28,9 @@ impl<R: Request> Ledger<R> {
         Some(kind)
     }
 
-    /// Whether the job is here, and arrived in that millisecond. A number alone may be another job's after
-    /// a restart.
-    pub fn is_created_at(&mut self, number: JobNumber, created: Time) -> bool {
-        self.has_job(number) && self.job(number).created.is_same_millisecond(created)
+    /// Whether the job with this number arrived at another time, as one may after a restart.
+    pub fn is_not_created_at(&mut self, number: JobNumber, created: Time) -> bool {
+        self.has_job(number) && !self.job(number).created.is_same_millisecond(created)
     }
 
     pub(super) fn cancel_ticket(&mut self, key: TicketKey, now: Time) -> bool {

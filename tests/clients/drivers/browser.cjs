@@ -45,6 +45,17 @@ async function fetchInPage([url, options]) {
   }
 }
 
+// Whether the element has the focus again once the page has refreshed itself.
+async function focusAcrossRefresh(page, selector) {
+  try {
+    await Promise.all([page.waitForEvent("load"), page.focus(selector)]);
+    await page.locator(`${selector}[autofocus]:focus`).waitFor({ timeout: 1000 });
+    return true;
+  } catch {
+    return false;
+  }
+}
+
 const actions = {
   open: (page, url) => shownAfter(page, () => page.goto(url)),
   go: (page, url) => page.goto(url, { waitUntil: "commit" }).then(() => "gone"),
@@ -65,13 +76,13 @@ const actions = {
   },
   see,
   count: (page, selector) => page.locator(selector).count(),
-  back: (page) => page.evaluate(() => history.back()).then(() => "going", () => "gone"),
+  back: (page) => page.goBack({ waitUntil: "commit" }).then(() => "gone"),
+  focusAcrossRefresh,
   key: (page, key) => page.keyboard.press(key).then(() => "pressed"),
   point: (page, selector) => page.hover(selector).then(() => "pointing"),
   offline: (page, isOffline) => page.context().setOffline(isOffline).then(() => isOffline),
   resize: (page, width, height) => page.setViewportSize({ width, height }).then(() => "resized"),
   evaluate: (page, expression) => page.evaluate(expression).then((value) => value ?? null),
-  until: (page, expression) => page.waitForFunction(expression).then(() => true),
   record: async () => ({ requests: await Promise.all(requests.map(describe)), faults }),
 };
 
@@ -90,7 +101,12 @@ function watched(page) {
 // No other name resolves, so a browser's own background traffic never leaves the machine.
 function launch(executablePath, { javaScriptEnabled = true }) {
   if (executablePath.includes("firefox")) {
-    const firefoxUserPrefs = { "network.dns.disabled": true, "javascript.enabled": javaScriptEnabled };
+    const firefoxUserPrefs = {
+      "network.dns.disabled": true,
+      "javascript.enabled": javaScriptEnabled,
+      // Playwright loses track of a page that comes back from this cache.
+      "browser.sessionhistory.max_total_viewers": 0,
+    };
     return firefox.launch({ executablePath, channel: "moz-firefox", firefoxUserPrefs });
   }
   const args = ["--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"];
