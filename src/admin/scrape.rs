@@ -37,17 +37,20 @@ pub async fn serve(State(admin): AdminState) -> impl IntoResponse {
     );
     let help = "1 for the reason why a route's jobs are queued.";
     let reasons = gauges("longhold_queue_reason", help, &["route", "reason"]);
+    // While Redis does not answer, a count has only what this node serves alone, and a zero says nothing.
+    let set_unless_unknown = |gauge: &IntGaugeVec, labels: &[&str], count: i64| {
+        if count > 0 || !census.is_incomplete {
+            gauge.with_label_values(labels).set(count);
+        }
+    };
     for (route, load) in &census.routes {
         (paused.with_label_values(&[route])).set(census.paused.contains(&**route).into());
-        if census.is_incomplete {
-            continue;
-        }
         for reason in QueueReason::OF_QUEUES {
             let holds = census.queue_reasons.get(route) == Some(&reason);
-            (reasons.with_label_values(&[route, reason.name()])).set(holds.into());
+            set_unless_unknown(&reasons, &[route, reason.name()], holds.into());
         }
-        queued.with_label_values(&[route]).set(load.queued as i64);
-        running.with_label_values(&[route]).set(load.running as i64);
+        set_unless_unknown(&queued, &[route], load.queued as i64);
+        set_unless_unknown(&running, &[route], load.running as i64);
     }
 
     let help = "Whether this process finds a server up.";

@@ -443,7 +443,8 @@ impl<'a> World<'a> {
                     "queued behind {ahead} and {} calls: {:?}, {:?} left",
                     status.blocking.len(),
                     status.queue_reason,
-                    status.eta
+                    // SQLite does not keep how long the jobs before a crash took.
+                    status.eta.filter(|_| self.past.run == 0)
                 ),
                 Stage::Running => "running".into(),
                 Stage::AwaitingCallback => "awaiting its callback".into(),
