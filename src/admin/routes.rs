@@ -65,10 +65,14 @@ fn has_queue(config: &Config, name: &str) -> bool {
 }
 
 pub fn describe(config: &Config, census: &Census, name: &str, load: Load) -> Value {
+    let known = |count| match has_queue(config, name) {
+        true => census.known(count),
+        false => Some(count),
+    };
     json!({
         "name": name,
-        "queued": census.known(load.queued),
-        "running": census.known(load.running),
+        "queued": known(load.queued),
+        "running": known(load.running),
         "paused": census.paused.contains(name),
         "can_pause": has_queue(config, name),
         "queue_reason": census.queue_reasons.get(name).copied().map(QueueReason::name),

@@ -46,6 +46,7 @@ pub struct Words {
     pub cancel: String,
     pub open_result: String,
     pub try_again: String,
+    pub go_back: String,
     pub support: String,
     pub reference: String,
     pub failed_title: String,

@@ -27,7 +27,8 @@ impl Engine {
         let queued = entry.queue_time().unwrap_or_default();
         (self.metrics).job_ended(
             &entry.route,
-            (entry.state, entry.status),
+            entry.state,
+            entry.status,
             queued,
             entry.upstream_time(),
         );

@@ -17,7 +17,7 @@ use super::reply::{Pending, Reply, redirect};
 use super::request_body::after_discarding_body;
 use super::tag::Tag;
 use super::{access, browser, events, forwarding_headers, page, reload, status};
-use crate::job::{Id, JobState};
+use crate::job::{Fingerprint, Id, JobState};
 use crate::message::{Body, Inbound, RequestId, url};
 use crate::store::Status;
 
@@ -28,7 +28,8 @@ const SLOWEST_SYNC: Duration = Duration::from_secs(3);
 
 pub fn serve(
     front: &Arc<Front>,
-    (action, id): (Action, Option<Id>),
+    action: Action,
+    id: Option<Id>,
     head: Box<Parts>,
     body: Inbound,
     request_id: RequestId,
@@ -122,6 +123,10 @@ async fn view(
             .split(|it: char| !it.is_ascii_hexdigit())
             .next()
             .unwrap_or_default();
+        let is_whole = |it: &Fingerprint| it.to_hex().len() == key.len();
+        let Some(key) = Fingerprint::from_hex(key).filter(is_whole) else {
+            return Ok(page::expired(&config.page, StatusCode::NOT_FOUND, None));
+        };
         let is_https = forwarding_headers::is_https(&head.headers, &config);
         let cookie = browser::cookie_for_link(key, urls.chain, urls.id, &config, is_https);
         let mut response = redirect(StatusCode::FOUND, urls.below("view"), &Cors::default());
@@ -141,7 +146,8 @@ async fn view(
     };
     let mut page = page::progress(
         &config.page,
-        (StatusCode::OK, showing),
+        StatusCode::OK,
+        showing,
         now,
         urls,
         may_have_result,

@@ -90,14 +90,13 @@ pub fn link_key(chain: &Chain, id: Id) -> Option<Fingerprint> {
 
 /// The cookie for a browser that has followed a come-back link, if `key` is that link's.
 pub fn cookie_for_link(
-    key: &str,
+    key: Fingerprint,
     chain: &Chain,
     id: Id,
     config: &Config,
     is_https: bool,
 ) -> Option<HeaderValue> {
-    let key = Fingerprint::from_hex(key).filter(|it| is_link_key(*it, chain, id))?;
-    Some(cookie(LINK, key, config, is_https))
+    is_link_key(key, chain, id).then(|| cookie(LINK, key, config, is_https))
 }
 
 /// Looks a ticket up without visiting it, and binds it to its browser if that browser is asking.

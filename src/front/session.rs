@@ -20,6 +20,7 @@ use super::forwarding_headers::Peer;
 use super::hop::HopAction;
 use super::hop_request::Hop;
 use super::links::{Link, LinkKind};
+use super::page::Again;
 use super::prefer::Prefer;
 use super::problem::Problem;
 use super::reply::{Outgoing, Pending, Reply, map_outgoing};
@@ -67,7 +68,8 @@ impl Session {
                 LinkKind::Api(action) => {
                     return api::serve(
                         front,
-                        (action, link.id),
+                        action,
+                        link.id,
                         Box::new(head),
                         body,
                         request_id,
@@ -120,9 +122,8 @@ impl Session {
                 (Ok(HopAction::Refuse(chain)), _) => {
                     access::note_chain(&hop.head, &chain);
                     let mut outgoing = Problem::NotAHop.response(&hop.cors).into();
-                    let is_navigation = browser::is_navigation(&hop.head);
-                    Tag::of_chain(&chain, &hop.front.config.load(), is_navigation)
-                        .apply(&mut outgoing);
+                    let page_load = browser::is_navigation(&hop.head).then_some(Again::Never);
+                    Tag::of_chain(&chain, &hop.front.config.load(), page_load).apply(&mut outgoing);
                     return Reply::Now(outgoing);
                 }
                 (Ok(HopAction::NewRequest(clean, body)), Some(mut session)) => {

@@ -141,7 +141,8 @@ impl Submission {
             let (status, took) = (response.0.status.as_u16(), Some(self.arrived.elapsed()));
             (engine.metrics).job_ended(
                 &route.name,
-                (JobState::Completed, Some(status)),
+                JobState::Completed,
+                Some(status),
                 Duration::ZERO,
                 took,
             );

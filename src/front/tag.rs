@@ -37,7 +37,7 @@ impl Tag {
         let error_format = ErrorFormat::of(fields);
         let again = || match is_fetch(request.method()) {
             true => Again::Link(String::new()),
-            false => Again::Back,
+            false => Again::Resend,
         };
         let is_navigation =
             Chain::is_navigation(user_agent, accept.into_iter()) && !is_prefetch(request.headers());
@@ -49,14 +49,14 @@ impl Tag {
         }
     }
 
-    /// Every response of a chain is tagged as its first request's would be. `is_navigation` is of the
-    /// request at hand, since a person may open any client's URL.
-    pub fn of_chain(chain: &Chain, config: &Config, is_navigation: bool) -> Tag {
+    /// Every response of a chain is tagged as its first request's would be. `page_load` is set if the
+    /// request at hand is one, whatever the first was, since a person may open any client's URL.
+    pub fn of_chain(chain: &Chain, config: &Config, page_load: Option<Again>) -> Tag {
         Tag {
             header: config.forwarding.request_id_header.clone(),
             request_id: chain.request_id.clone().unwrap_or_else(RequestId::new),
             error_format: chain.error_format,
-            error_page: is_navigation.then(|| error_page(config, Again::of_chain(chain), "")),
+            error_page: page_load.map(|again| error_page(config, again, "")),
         }
     }
 

@@ -12,6 +12,13 @@ pub const MOST_BLOCKING: usize = 16;
 /// How long a route's latest jobs took.
 pub struct Pace(pub Vec<Duration>);
 
+impl Progress {
+    pub fn time_left(&self, elapsed: Duration) -> Option<Duration> {
+        let left = (self.total? - self.done).max(0.0);
+        Duration::try_from_secs_f64(elapsed.as_secs_f64() * left / self.done).ok()
+    }
+}
+
 impl Pace {
     /// `free_in` says when each slot will be free. A slot of which that is not known is left out, since
     /// its call may go on for any time.
@@ -23,13 +30,8 @@ impl Pace {
     }
 
     pub fn for_started(self, elapsed: Duration, progress: Option<&Progress>) -> Option<Duration> {
-        match progress.and_then(|it| Some((it.done, it.total?))) {
-            Some((done, total)) if done > 0.0 => {
-                let left = elapsed.as_secs_f64() * (total - done).max(0.0) / done;
-                Duration::try_from_secs_f64(left).ok()
-            }
-            _ => self.usual_duration()?.checked_sub(elapsed),
-        }
+        let by_progress = progress.and_then(|it| it.time_left(elapsed));
+        by_progress.or_else(|| self.usual_duration()?.checked_sub(elapsed))
     }
 
     fn usual_duration(mut self) -> Option<Duration> {

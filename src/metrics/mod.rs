@@ -300,7 +300,8 @@ impl Metrics {
     pub fn job_ended(
         &self,
         route: &str,
-        (state, status): (JobState, Option<u16>),
+        state: JobState,
+        status: Option<u16>,
         queued: Duration,
         upstream: Option<Duration>,
     ) {

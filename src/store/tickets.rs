@@ -56,7 +56,7 @@ impl Store {
         };
         let (route, ahead, blocking) = (status.chain.route.id, *ahead, status.blocking.clone());
         let estimate =
-            move |ledger: &mut Ledger, now| ledger.time_in_queue(route, (ahead, &blocking), now);
+            move |ledger: &mut Ledger, now| ledger.time_in_queue(route, ahead, &blocking, now);
         let eta = match self.redis_for(backend) {
             Some(partition) => {
                 Box::pin(partition.peek(move |it, now| estimate(it.rules(), now))).await

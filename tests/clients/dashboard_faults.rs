@@ -25,7 +25,7 @@ fn a_wrong_token_and_a_changed_one_are_called_that(browser: &str) {
     tab.see("#health:text-is('Serving')");
 
     rig.until_logged("reloaded", || {
-        rig.begin_reload(|text| text.replace("sesame", "barley"))
+        rig.begin_reload(|text| text.replace("sesame", "barley"));
     });
     tab.see("#health:has-text('token has changed')");
     tab.run(json!(["enter", "#token", "sesame"]));

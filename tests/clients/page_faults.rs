@@ -12,8 +12,7 @@ use crate::visit::{REPORT, Visit, page};
 /// Only ever text: reports go to the proxy's real port.
 const CALLBACK_BASE: &str = "http://longhold.test";
 const LOGO: &str = "<svg xmlns='http://www.w3.org/2000/svg' width='40' height='20'/>";
-const FORM: &str =
-    "<form method='post' action='/pay'><input name='note'><button id='pay'>Pay</button></form>";
+const FORM: &str = "<form method='post' action='/pay'><input name='note' value='7'><button id='pay'>Pay</button></form>";
 
 in_each_browser! {
     a_failed_page_load_gets_a_card_that_offers_another_try_only_if_that_is_safe,
@@ -49,14 +48,12 @@ fn a_failed_page_load_gets_a_card_that_offers_another_try_only_if_that_is_safe(b
 
     let (_other, busy) = (proxy.send(post("/pay/other", "")), upstream.call());
     assert_eq!(tab.run(json!(["click", "#pay"]))["status"], 503);
-    assert_mentions(&tab.read("main"), &["too busy", "Nothing was changed"]);
+    assert_mentions(&tab.read("main"), &["too busy", "changed nothing"]);
     proxy.until_counted(JOBS_ENDED, || busy.ok(""));
-    tab.press("#back:text-is('Try again')");
-
-    tab.begin(json!(["press", "#pay"]));
-    drop(upstream.call_to("/pay"));
+    tab.begin(json!(["press", "#resend:text-is('Try again')"]));
+    assert_eq!(upstream.call_to("/pay").text(), "note=7");
     tab.outcome();
-    assert_mentions(&tab.read("main"), &["may still have taken effect"]);
+    tab.see("main:has-text('may still have taken effect')");
     assert_eq!(tab.run(json!(["count", "main :is(a, button)"])), 0);
     upstream.assert_saw(&["GET /form", "GET /form", "POST /pay/other", "POST /pay"]);
     tab.assert_no_faults();

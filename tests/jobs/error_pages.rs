@@ -21,7 +21,7 @@ fn assert_card(response: &Message, status: u16, words: &[&str]) {
     assert_mentions(&response.text(), words);
 }
 
-/// The target of "Try again", or `back` for the button that returns to a form.
+/// The target of "Try again", or the id of the button that a form's error has.
 fn retry(response: &Message) -> Option<String> {
     let main = response.text();
     let main = main
@@ -33,7 +33,10 @@ fn retry(response: &Message) -> Option<String> {
         .0;
     match main.contains("id=\"again\"") {
         true => Some(response.attribute_after("id=\"again\"", "href")),
-        false => main.contains("id=\"back\"").then(|| "back".into()),
+        false => ["resend", "back"]
+            .map(String::from)
+            .into_iter()
+            .find(|it| main.contains(&format!("id=\"{it}\""))),
     }
 }
 
@@ -74,8 +77,8 @@ fn each_error_of_a_first_request_has_the_status_that_a_program_gets() {
             post("/full", "a"),
             503,
             "queue_full",
-            "Nothing was changed",
-            Some("back"),
+            "changed nothing",
+            Some("resend"),
         ),
         (
             get("/slow"),
@@ -158,6 +161,11 @@ fn a_link_with_a_full_stop_after_it_works_or_says_why_not() {
             &["This link does not work", "full stop"],
         );
     }
+    assert_card(
+        &other.open(&rig, &link[..link.len() - 5]),
+        404,
+        &["copied whole"],
+    );
     other.open(&rig, &format!("{link}.")).assert_status(302);
     other.open(&rig, &ticket.path("result")).assert_ok("paid");
     rig.upstream.assert_calls(1);
@@ -186,4 +194,37 @@ fn while_redis_is_down_the_page_asks_again_and_says_not_to_repeat_the_request() 
         shown.attribute_after("http-equiv", "content"),
         "3; url=view"
     );
+}
+
+#[test]
+fn a_form_that_fails_unsent_after_a_redirect_can_only_be_gone_back_to() {
+    let rig = Rig::detached("concurrency = 1\nqueue_timeout = '300ms'");
+    let _busy = rig.detach(get("/busy"));
+    let hop = rig.fetch(post("/pay", "10 EUR").navigating());
+    let failed = rig.fetch(get(hop.location()).navigating());
+    assert_card(&failed, 503, &["changed nothing", "Go back"]);
+    assert_eq!(retry(&failed).as_deref(), Some("back"));
+}
+
+#[test]
+fn the_progress_pages_address_gives_a_stranger_none_of_the_requests_url() {
+    for answer in [Some(text("done")), None] {
+        let (rig, mut browser) = (Rig::direct("mode = 'async'"), Browser::default());
+        let view =
+            (browser.open(&rig, "/report?token=s3cret")).attribute_after("<main", "data-view");
+        browser.open(&rig, &view);
+        let call = rig.upstream.call();
+        answer
+            .into_iter()
+            .zip([call])
+            .for_each(|(answer, call)| call.answer(answer));
+        rig.final_status(&Ticket::of(&Message::new("").with("Location", &view)));
+        assert_mentions(&browser.open(&rig, &view).text(), &["s3cret"]);
+        assert!(
+            !Browser::default()
+                .open(&rig, &view)
+                .text()
+                .contains("s3cret")
+        );
+    }
 }

@@ -281,7 +281,9 @@ fn a_job_that_waits_for_its_routes_own_slot_goes_by_no_other_routes_call(store: 
     let (_, nearly_done) = rig.run(post("/other", ""));
     rig.tell(nearly_done.report(json!({"done": 1, "total": 1})));
     let (_, call) = rig.run(post("/a", ""));
+    let queued = rig.accept(post("/a", ""));
+    assert_null(&rig.status(&queued), &["eta_seconds"]);
     rig.tell(call.report(json!({"done": 1, "total": 1_000_000})));
-    let status = rig.status(&rig.accept(post("/a", "")));
+    let status = rig.status(&queued);
     assert!(status["eta_seconds"].as_u64() > Some(60), "{status}");
 }

@@ -61,7 +61,9 @@ async function refresh() {
     showHealth(troubles(overview).join(" · "));
     showOverview(overview, refresh);
   });
-  const [jobs, job] = [await asking.jobs, await asking.job];
+  // A store that is silent would keep the old rows on show until the request for new ones timed out.
+  const storeDown = overview?.uncollected === null && { error: new Error("The jobs cannot be read: the store is down.") };
+  const [jobs, job] = [storeDown || (await asking.jobs), asking.job && (storeDown || (await asking.job))];
   show(() => {
     if (!error) showJobs(jobs, refresh);
     if (job && error?.status !== 401) showJob(job, refresh);

@@ -28,8 +28,12 @@ function fillCell(cell, { text, kind = "", href, action }) {
   }
 }
 
+// What a finger has tapped stays hovered long after the finger has gone.
+let isTouch = false;
+addEventListener("pointerover", (event) => (isTouch = event.pointerType === "touch"));
+
 // Whether someone may be about to press or select something in `element`.
-export const isInUse = (element) => element.matches(":hover, :has(:focus-visible)");
+export const isInUse = (element) => element.matches(":has(:focus-visible)") || (!isTouch && element.matches(":hover"));
 
 // Rows stay in place from one refresh to the next, so that no click or selection is lost. With `keepsOrder`,
 // no row is added, moved or removed, and the result says whether one should have been.

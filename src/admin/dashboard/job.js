@@ -12,7 +12,7 @@ const CAUSES = {
   queue_timeout: "It waited in the queue for all of the route's queue_timeout, and was not sent.",
   queue_full: "It was refused and not sent, because the route's queue was at max_queue.",
   tenant_queue_full: "It was refused and not sent, because its tenant was at tenant_max_queue.",
-  overloaded: "There was no room for the request or its response within limits.memory and limits.disk.",
+  overloaded: "There was no room for its response within limits.memory and limits.disk. The request may have run.",
   store_unavailable: "It needed the store, which was down.",
   interrupted: "longhold stopped while the upstream was working on it. The request may have run.",
   job_lost: "Its id had expired or was lost, or its route was removed.",
@@ -40,6 +40,7 @@ export async function cancel(job, refresh) {
 
 function outcomeOf(job) {
   if (!job.finished_at) return UNDER_WAY[job.state];
+  if (job.code === "overloaded" && !job.started_at) return "It was refused and not sent, for lack of room within limits.memory or limits.disk.";
   if (job.code in CAUSES) return CAUSES[job.code];
   if (job.state === "cancelled") {
     return job.started_at ? "It was cancelled after it was sent, so a write may have run." : "It was cancelled before it was sent.";

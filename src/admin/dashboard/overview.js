@@ -58,6 +58,8 @@ export function showOverview(overview, refresh) {
   showDryRun(overview.observed);
 
   for (const { name } of routes) offerRoute(name);
+  const chosen = byId("route").value;
+  byId("no-such-route").hidden = !chosen || routes.some(({ name }) => name === chosen);
   plotDuration(byId("duration"), overview.trend, duration);
   plotThroughput(byId("throughput"), overview.trend, rounded);
 }

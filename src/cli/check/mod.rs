@@ -139,7 +139,7 @@ fn describe_webhooks(webhooks: &Webhooks) -> Option<String> {
 
 fn describe_page(page: &Page) -> Option<String> {
     let settings = [
-        page.title.as_ref().map(|it| format!("the title {it:?}")),
+        page.title.as_ref().map(|it| format!("the title \"{it}\"")),
         (page.logo.as_ref()).map(|it| format!("the logo {}", it.file.display())),
         page.support_url
             .as_ref()

@@ -11,7 +11,7 @@ use tokio::time::timeout_at;
 
 use super::context::Front;
 use super::cors::Cors;
-use super::page::Showing;
+use super::page::{Again, Showing};
 use super::problem::Problem;
 use super::reply::{Outgoing, Reply, redirect};
 use super::returning::Returning;
@@ -202,7 +202,15 @@ impl Hold {
     }
 
     fn tag(&self) -> Tag {
-        Tag::of_chain(&self.chain, &self.front.config.load(), self.is_navigation)
+        let again = || match self.returning.is_none() && !self.chain.keeps_method() {
+            true => Again::Resend,
+            false => Again::of_chain(&self.chain),
+        };
+        Tag::of_chain(
+            &self.chain,
+            &self.front.config.load(),
+            self.is_navigation.then(again),
+        )
     }
 
     fn own_error(&self, problem: Problem) -> Response<Body> {
@@ -427,7 +435,8 @@ impl Hold {
                 let page = |code| {
                     page::progress(
                         &config.page,
-                        (code, Showing::InPlaceOfResult),
+                        code,
+                        Showing::InPlaceOfResult,
                         &status,
                         urls,
                         true,

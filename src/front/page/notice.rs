@@ -19,6 +19,8 @@ const RELOAD_SECONDS: u64 = 3;
 pub enum Again {
     /// By a GET of this URL. An empty one is the page's own.
     Link(String),
+    /// By a reload, since the page is the direct answer to the form.
+    Resend,
     /// Only from the form that sent it, since longhold does not put what was sent on a page.
     Back,
     /// Not from this browser.
@@ -29,7 +31,7 @@ pub enum Again {
 pub struct ErrorPage {
     pub page: Arc<Page>,
     pub again: Again,
-    /// Where to ask about a request that may still be under way.
+    /// Where to ask about a request that may still be under way, relative to the page's own URL.
     pub status_url: &'static str,
 }
 
@@ -60,10 +62,14 @@ impl<'a> Explanation<'a> {
         let (advice, action) = match (summary.advice, again) {
             (Advice::Check, _) => (&*words.may_have_run, html! {}),
             (Advice::Repeat, Again::Link(url)) => (&*words.can_repeat, try_again(words, url)),
-            // The script shows the button if there is a page to go back to.
+            // The script shows these buttons, since they do nothing without it.
+            (Advice::Repeat, Again::Resend) => (
+                &*words.can_resend,
+                html! { button #resend hidden { (words.try_again) } },
+            ),
             (Advice::Repeat, Again::Back) => (
                 &*words.can_resend,
-                html! { button #back hidden { (words.try_again) } },
+                html! { button #back hidden { (words.go_back) } },
             ),
             (Advice::Repeat, Again::Never) => (&*words.can_repeat, html! {}),
             (Advice::None | Advice::AskLater | Advice::CancelAgain, _) => ("", html! {}),

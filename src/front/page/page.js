@@ -29,6 +29,7 @@ function prepare() {
     event.preventDefault();
     openAgain(byId("again"));
   });
+  if (byId("resend")) Object.assign(byId("resend"), { hidden: false, onclick: () => location.reload() });
   if (byId("back")) Object.assign(byId("back"), { hidden: history.length < 2, onclick: () => history.back() });
   if (main().dataset.result) location.replace(main().dataset.result + hash);
 }

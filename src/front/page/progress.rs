@@ -32,7 +32,8 @@ pub enum Showing {
 /// Only a visitor who `may_have_result` is given the key of the come-back link, or the request's URL.
 pub fn progress(
     page: &Page,
-    (code, showing): (StatusCode, Showing),
+    code: StatusCode,
+    showing: Showing,
     status: &Status,
     urls: Urls,
     may_have_result: bool,
@@ -48,10 +49,11 @@ pub fn progress(
         None => text::stage(words, status),
     };
     // On its own URL, a page's relative links and a download's name come out right.
-    let result = (state == JobState::Completed).then(|| match urls.chain.is_navigation {
-        true => urls.hop(0),
-        false => urls.below("result"),
-    });
+    let result =
+        (state == JobState::Completed).then(|| match urls.chain.is_navigation && may_have_result {
+            true => urls.hop(0),
+            false => urls.below("result"),
+        });
     let wait = (!status::has_ended(status)).then(|| match showing {
         Showing::InPlaceOfResult => REPLACING_REFRESH,
         _ => status::retry_after(status).clamp(2, LONGEST_REFRESH),

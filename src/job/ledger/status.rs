@@ -92,9 +92,11 @@ impl<R: Request> Ledger<R> {
             Some(QueueReason::Concurrency) => self.tables.blocking(&limits),
             _ => Vec::new(),
         };
-        let is_under_way = matches!(stage, Stage::Running | Stage::AwaitingCallback);
-        let eta = is_under_way.then(|| self.time_left(number, now)).flatten();
-        let job = &self.jobs[&number];
+        let eta = match (&stage, job.started) {
+            (Stage::Queued(_) | Stage::Ended(..), _) | (_, None) => None,
+            (_, Some(started)) => Pace(self.tables.durations(limits.route))
+                .for_started(now.since(started), job.progress.as_deref()),
+        };
         Some(Status {
             chain,
             job: number,
@@ -115,22 +117,21 @@ impl<R: Request> Ledger<R> {
     pub fn time_in_queue(
         &mut self,
         route: RouteId,
-        (ahead, blocking): (usize, &[JobNumber]),
+        ahead: usize,
+        blocking: &[JobNumber],
         now: Time,
     ) -> Option<Duration> {
-        // A job that has ended keeps its slot for as long as its response streams.
+        // Only a call's own progress counts. It may be far slower than its route's others, and a job that
+        // has ended keeps its slot for as long as its response streams.
         let free_in = |number: &JobNumber| {
-            let is_running = self.has_job(*number) && self.job(*number).is_running();
-            is_running.then(|| self.time_left(*number, now))?
+            let job = self
+                .has_job(*number)
+                .then(|| &self.jobs[number])
+                .filter(|it| it.is_running())?;
+            job.progress.as_ref()?.time_left(now.since(job.started?))
         };
         let free_in = blocking.iter().filter_map(free_in).collect();
         Pace(self.tables.durations(route)).for_queued(ahead, free_in)
-    }
-
-    fn time_left(&mut self, number: JobNumber, now: Time) -> Option<Duration> {
-        let job = &self.jobs[&number];
-        let elapsed = now.since(job.started?);
-        Pace(self.tables.durations(job.claim.route)).for_started(elapsed, job.progress.as_deref())
     }
 
     pub fn report_progress(&mut self, number: JobNumber, progress: Arc<Progress>) {

@@ -104,6 +104,8 @@ function launch(executablePath, { javaScriptEnabled = true }) {
     const firefoxUserPrefs = {
       "network.dns.disabled": true,
       "javascript.enabled": javaScriptEnabled,
+      // As a person would answer the question whether to send a form again.
+      "dom.confirm_repost.testing.always_accept": true,
       // Playwright loses track of a page that comes back from this cache.
       "browser.sessionhistory.max_total_viewers": 0,
     };

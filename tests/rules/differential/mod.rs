@@ -98,7 +98,7 @@ fn every_store_resumes_trickles_and_sends_webhooks_alike() {
         "from Resume",
         "follows its redirect",
         "after 2 failures",
-        "s) left",
+        "and 1 calls",
         "delivered: Some(false)",
         "joined by \"client-",
     ] {

@@ -440,11 +440,9 @@ impl<'a> World<'a> {
         let stage = status.as_ref().map(|status| {
             status.as_ref().map(|status| match &status.stage {
                 Stage::Queued(ahead) => format!(
-                    "queued behind {ahead} and {} calls: {:?}, {:?} left",
+                    "queued behind {ahead} and {} calls: {:?}",
                     status.blocking.len(),
-                    status.queue_reason,
-                    // SQLite does not keep how long the jobs before a crash took.
-                    status.eta.filter(|_| self.past.run == 0)
+                    status.queue_reason
                 ),
                 Stage::Running => "running".into(),
                 Stage::AwaitingCallback => "awaiting its callback".into(),
