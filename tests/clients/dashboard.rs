@@ -232,4 +232,9 @@ fn it_shows_the_dry_run_and_finds_a_job_by_each_filter() {
     tab.assert_no_faults();
     tab.run(json!(["enter", "[name=status]", "bad"]));
     tab.see("#filter-fault:has-text('expected a status')");
+    tab.run(json!([
+        "go",
+        format!("http://{}/?route=typo", rig.admin_address())
+    ]));
+    tab.see("#no-such-route");
 }

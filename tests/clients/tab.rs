@@ -120,8 +120,9 @@ impl Tab {
 impl Drop for Tab {
     fn drop(&mut self) {
         // A browser is many processes, and only an orderly exit waits for them all.
-        if !thread::panicking() {
-            self.0.finish();
+        match thread::panicking() {
+            true => self.0.terminate(),
+            false => drop(self.0.finish()),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 const MARGIN = { left: 52, right: 8, top: 8, bottom: 22 };
 const OUTCOMES = { answered: "answered", upstream_5xx: "upstream 5xx", own_error: "own errors", refused: "refused" };
+const NARROW = 320;
 const TIME_LABELS = [[0, "start"], [0.5, "middle"], [1, "end"]];
 
 function add(parent, name, attributes, text) {
@@ -31,6 +32,7 @@ function frame(svg, trend, values, spell) {
     add(svg, "text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, value ? spell(value) : "0");
   }
   for (const [share, anchor] of TIME_LABELS) {
+    if (anchor === "middle" && width < NARROW) continue;
     const minutes = ((1 - share) * trend.steps * trend.step_seconds) / 60;
     const place = { x: left + share * (right - left), y: height - 4, "text-anchor": anchor };
     add(svg, "text", place, minutes ? `${minutes} min ago` : "now");

@@ -133,4 +133,6 @@ async function main() {
   }
 }
 
+// Playwright kills its browser when this process exits. Firefox would outlive one that is killed.
+process.on("SIGTERM", () => process.exit(1));
 main();
