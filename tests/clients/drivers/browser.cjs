@@ -104,6 +104,7 @@ function launch(executablePath, { javaScriptEnabled = true }) {
     const firefoxUserPrefs = {
       "network.dns.disabled": true,
       "javascript.enabled": javaScriptEnabled,
+      "ui.prefersReducedMotion": 1,
       // As a person would answer the question whether to send a form again.
       "dom.confirm_repost.testing.always_accept": true,
       // Playwright loses track of a page that comes back from this cache.
@@ -119,7 +120,8 @@ async function main() {
   const options = JSON.parse(process.argv[3]);
   const browser = await launch(process.argv[2], options);
   try {
-    const context = await browser.newContext(options);
+    // With no graphics card, each bar that sweeps takes much of a core.
+    const context = await browser.newContext({ reducedMotion: "reduce", ...options });
     const pages = [watched(await context.newPage())];
     report("ready");
     for await (const line of readline.createInterface({ input: process.stdin })) {
