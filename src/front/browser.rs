@@ -137,16 +137,24 @@ fn is_link_key(key: Fingerprint, chain: &Chain, id: Id) -> bool {
 }
 
 /// A request's cookies whose names begin with `kind`: the rest of each name, and its value.
+pub fn cookie_texts<'a>(
+    request: &'a HeaderMap,
+    kind: &'static str,
+) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let pairs = headers::values(request, COOKIE).flat_map(|it| it.split(|byte| *byte == b';'));
+    pairs.filter_map(move |pair| {
+        let rest = str::from_utf8(pair).ok()?.trim().strip_prefix(kind)?;
+        rest.split_once('=')
+    })
+}
+
+/// Those of [`cookie_texts`] whose value is a fingerprint.
 pub fn cookies<'a>(
     request: &'a HeaderMap,
     kind: &'static str,
 ) -> impl Iterator<Item = (&'a str, Fingerprint)> {
-    let pairs = headers::values(request, COOKIE).flat_map(|it| it.split(|byte| *byte == b';'));
-    pairs.filter_map(move |pair| {
-        let rest = str::from_utf8(pair).ok()?.trim().strip_prefix(kind)?;
-        let (name, value) = rest.split_once('=')?;
-        Some((name, Fingerprint::from_hex(value)?))
-    })
+    cookie_texts(request, kind)
+        .filter_map(|(name, value)| Some((name, Fingerprint::from_hex(value)?)))
 }
 
 fn values(request: &HeaderMap, kind: &'static str) -> impl Iterator<Item = Fingerprint> {

@@ -24,9 +24,7 @@ fn a_wrong_token_and_a_changed_one_are_called_that(browser: &str) {
     tab.run(json!(["enter", "#token", "sesame"]));
     tab.see("#health:text-is('Serving')");
 
-    rig.until_logged("reloaded", || {
-        rig.begin_reload(|text| text.replace("sesame", "barley"));
-    });
+    rig.logged_reload(|text| text.replace("sesame", "barley"));
     tab.see("#health:has-text('token has changed')");
     tab.run(json!(["enter", "#token", "sesame"]));
     tab.see("#login-cause:text-is('The admin token is wrong.')");

@@ -5,12 +5,11 @@ use serde_json::json;
 
 use crate::support::metrics::JOBS_ENDED;
 use crate::support::rig::assert_mentions;
+use crate::support::tickets::BASE;
 use crate::support::{Launch, Upstream, get, post};
 use crate::tab::{Tab, in_each_browser};
 use crate::visit::{REPORT, Visit, page};
 
-/// Only ever text: reports go to the proxy's real port.
-const CALLBACK_BASE: &str = "http://longhold.test";
 const LOGO: &str = "<svg xmlns='http://www.w3.org/2000/svg' width='40' height='20'/>";
 const FORM: &str = "<form method='post' action='/pay'><input name='note' value='7'><button id='pay'>Pay</button></form>";
 
@@ -60,15 +59,11 @@ fn a_failed_page_load_gets_a_card_that_offers_another_try_only_if_that_is_safe(b
 }
 
 fn the_page_says_that_its_connection_is_lost_and_recovers_with_its_fragment(browser: &str) {
-    let config = format!("mode = 'async'\ncallback_base = '{CALLBACK_BASE}'");
+    let config = format!("mode = 'async'\n{BASE}");
     let mut visit = Visit::with(Tab::open_in(browser), &config);
     visit.tab.run(json!(["go", visit.url(REPORT) + "#totals"]));
     let call = visit.upstream.call();
-    let progress_url = call.header("Longhold-Progress-Url").unwrap();
-    let report = post(
-        &progress_url[CALLBACK_BASE.len()..],
-        r#"{"done": 1, "total": 1000}"#,
-    );
+    let report = call.report(json!({"done": 1, "total": 1000}));
     visit.proxy.fetch(report).assert_status(200);
     let assert_lost = |visit: &mut Visit| {
         let text = visit.see_state("disconnected");

@@ -3,12 +3,12 @@
 //! In the last second before a refresh, the control that has the focus asks for a background image. The
 //! answer is a cookie that names the control, and the next page gives that control `autofocus`.
 
-use http::header::{COOKIE, SET_COOKIE};
+use http::header::SET_COOKIE;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
 use crate::front::cors::Cors;
-use crate::front::problem;
-use crate::message::{Body, headers, url};
+use crate::front::{browser, problem};
+use crate::message::{Body, url};
 
 const FOCUS_COOKIE: &str = "_longhold_f";
 const COOKIE_SECONDS: u32 = 5;
@@ -46,17 +46,8 @@ pub fn note(query: &str) -> Option<Response<Body>> {
 
 /// The control that had the focus on the page before.
 pub fn noted(request: &HeaderMap) -> Option<Control> {
-    let pairs = headers::values(request, COOKIE).flat_map(|it| it.split(|byte| *byte == b';'));
-    let mut values = pairs.filter_map(|it| {
-        it.trim_ascii()
-            .strip_prefix(FOCUS_COOKIE.as_bytes())?
-            .strip_prefix(b"=")
-    });
-    let named = values.next()?;
-    CONTROLS
-        .iter()
-        .find(|it| it.1.as_bytes() == named)
-        .map(|it| it.0)
+    let (_, named) = browser::cookie_texts(request, FOCUS_COOKIE).find(|it| it.0.is_empty())?;
+    CONTROLS.iter().find(|it| it.1 == named).map(|it| it.0)
 }
 
 /// A note serves one page, or the focus would return after the person has moved it.
